@@ -9,6 +9,7 @@ Each subdirectory holds depth.png, mask.png, camera.json and a meta.json that gi
 import json
 import sys
 import tempfile
+from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
 
@@ -19,8 +20,8 @@ from scipy import ndimage
 from scipy.optimize import linear_sum_assignment
 
 import shapefill
-from shapefill.geometry.depth import DepthImage
 from shapefill.geometry.distances import compute_nearest_distances
+from shapefill.geometry.views import compute_clearance
 
 FOUND_DISTANCE, MAX_DISPLACEMENT, SIMULATED_SECONDS = 0.01, 0.02, 2.0
 
@@ -63,8 +64,8 @@ def score_frame(directory: Path) -> dict[str, list[float]]:
     meshes = {label: result.mesh for label, result in scene.objects.items()}
     vertices = np.concatenate([mesh.vertices for mesh in meshes.values()])
     # The minimum over a window ignores the few millimeters by which a silhouette is uncertain.
-    depth = scene.frame.shape.depth
-    eroded = DepthImage(ndimage.minimum_filter(depth.depths, 9), depth.intrinsics)
+    (view,) = scene.frame.shape.views
+    eroded = replace(view, depths=ndimage.minimum_filter(view.depths, 9))
     overlaps = [a.intersection(b).volume for a, b in combinations(meshes.values(), 2)]
     return {
         "iou": [compute_iou(meshes[n], truths[n]) if n in meshes else 0 for n in truths],
@@ -72,7 +73,7 @@ def score_frame(directory: Path) -> dict[str, list[float]]:
         "found": mask_found([one.mesh for one in unmasked.objects.values()], [*truths.values()]),
         "unmasked_count": [len(unmasked.objects)],
         "displacement": simulate_displacements(scene) + [np.inf] * (len(truths) - len(meshes)),
-        "free": [np.mean(eroded.compute_clearance(vertices) > 0.01)],
+        "free": [np.mean(compute_clearance([eroded], vertices) > 0.01)],
         "overlap": [sum(overlaps)],
         "seconds": [scene.seconds],
     }

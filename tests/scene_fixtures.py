@@ -10,8 +10,8 @@ from shapefill.completion.result import Result
 from shapefill.geometry.planes import Plane
 from shapefill.geometry.shape import Shape
 from shapefill.io.frames import Frame
-from shapefill.pipelines.scene_result import Scene
-from shapefill.segmentation.scene_view import Viewpoint
+from shapefill.scene.result import Scene
+from shapefill.scene.viewpoint import Viewpoint
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "frame"
 RENDERER = runpy.run_path(str(EXAMPLE.parent / "render_frame.py"))

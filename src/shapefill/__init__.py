@@ -11,10 +11,10 @@ if TYPE_CHECKING:
     from shapefill.diffusion.nsds_settings import Nsds
     from shapefill.io.depth_frames import from_depth
     from shapefill.pipelines.object import complete
-    from shapefill.pipelines.scene import complete_scene
-    from shapefill.pipelines.scene_result import Scene
     from shapefill.priors.base import Prior
     from shapefill.priors.registry import load_prior
+    from shapefill.scene.pipeline import complete_scene
+    from shapefill.scene.result import Scene
 
 __all__ = [
     "InputError",
@@ -35,9 +35,9 @@ _EXPORT_MODULES = {
     "Nsds": "diffusion.nsds_settings",
     "Prior": "priors.base",
     "Result": "completion.result",
-    "Scene": "pipelines.scene_result",
+    "Scene": "scene.result",
     "complete": "pipelines.object",
-    "complete_scene": "pipelines.scene",
+    "complete_scene": "scene.pipeline",
     "from_depth": "io.depth_frames",
     "load_prior": "priors.registry",
     "sample_nsds": "diffusion.nsds",

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import shapefill
+from shapefill.geometry.views import compute_clearance
 
 INTRINSICS = (100, 50, 2, 1)
 
@@ -11,7 +12,7 @@ def test_pixels_are_back_projected_and_the_whole_image_is_kept():
     mask[2, 3] = True
     scan = shapefill.from_depth(np.full((3, 4), 2.0), INTRINSICS, mask)
     np.testing.assert_allclose(scan.points, [[0.02, 0.04, 2]])
-    np.testing.assert_allclose(scan.depth.compute_clearance(np.array([[0, 0, 1.5]])), [0.5])
+    np.testing.assert_allclose(compute_clearance(scan.views, np.array([[0, 0, 1.5]])), [0.5])
 
 
 @pytest.mark.parametrize(
@@ -27,7 +28,7 @@ def test_pixels_are_back_projected_and_the_whole_image_is_kept():
 def test_invalid_depths_give_neither_points_nor_free_space(depth):
     scan = shapefill.from_depth(depth, INTRINSICS)
     np.testing.assert_allclose(scan.points, [[-10, -10, 500]])
-    assert scan.depth.depths.tolist() == [[500, 0], [0, 0]]
+    assert scan.views[0].depths.tolist() == [[500, 0], [0, 0]]
 
 
 def test_mask_of_another_size_is_rejected():

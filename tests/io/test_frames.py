@@ -91,7 +91,7 @@ def test_organized_pcd_gets_its_depth_image_mask_and_colors(tmp_path):
     color[2, 5] = (10, 20, 30)
     for source in (tmp_path / "a.pcd", grid.reshape(32, 40, 3)):
         frame = load_frame(source, mask=color[..., 0], color=color)
-        np.testing.assert_allclose(frame.shape.depth.intrinsics, MATRIX, atol=1e-3)
+        np.testing.assert_allclose(frame.shape.views[0].camera.matrix, MATRIX, atol=1e-3)
         np.testing.assert_allclose(frame.shape.points[frame.labels == 10, 2], [METERS[2, 5]])
         assert frame.shape.fields["blue"][frame.labels == 10].tolist() == [30]
 

@@ -15,10 +15,10 @@ from scene_fixtures import RENDERER, convert_to_mesh_shape, make_scene
 
 from shapefill.completion.result import Result
 from shapefill.geometry.shape import Shape
-from shapefill.pipelines.scene_result import ExcludedCluster
 from shapefill.report.page import render_page
 from shapefill.report.view import build_report_view
 from shapefill.report.write import write_report, write_scene_report
+from shapefill.scene.result import ExcludedCluster
 
 NAME = "</script><img src=x onerror=alert(1)> $title $\\frac$ 椅子.ply"
 

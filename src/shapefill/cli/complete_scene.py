@@ -9,8 +9,8 @@ from shapefill.cli.console import logger, show_progress
 from shapefill.cli.jobs import Job, validate_distinct_paths
 from shapefill.export.registry import get_export_format
 from shapefill.io.atomic import validate_output_path
-from shapefill.pipelines.scene_directory import MANIFEST, validate_output_names
 from shapefill.report.write import validate_report_path, write_scene_report
+from shapefill.scene.directory import MANIFEST, validate_output_names
 
 
 def complete_scene(

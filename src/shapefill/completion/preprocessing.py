@@ -9,12 +9,12 @@ import numpy as np
 from shapefill.completion.options import Options
 from shapefill.errors import InputError, NoFit
 from shapefill.geometry.arrays import Array, Points
-from shapefill.geometry.depth import DepthImage
 from shapefill.geometry.planes import Plane
 from shapefill.geometry.sampling import downsample_by_voxel, sample_surface
 from shapefill.geometry.shape import Shape
 from shapefill.geometry.transforms import compute_principal_frame, get_scale, transform_points
 from shapefill.geometry.triangles import compute_area_normals
+from shapefill.geometry.views import View
 from shapefill.registration.search import RegistrationHints
 from shapefill.segmentation.degeneracy import describe_degeneracy
 from shapefill.segmentation.object import Segmentation, segment_object
@@ -36,7 +36,7 @@ class NormalizedCloud:
     points: Points  # (n, 3) in random order
     even: Points  # (m, 3) downsampled where `points` are dense
     hints: RegistrationHints
-    depth: DepthImage | None = None  # in the scan's frame
+    views: tuple[View, ...] = ()  # in the scan's frame
 
 
 @dataclass(frozen=True, eq=False)
@@ -173,4 +173,4 @@ def normalize_cloud(points: Points, scan: Shape, options: Options) -> Normalized
         initial_pose=None if initial_pose is None else frame @ initial_pose,
     )
     points, even = transform_points(frame, points), transform_points(frame, even)
-    return NormalizedCloud(frame, points, even, hints, scan.depth)
+    return NormalizedCloud(frame, points, even, hints, scan.views)

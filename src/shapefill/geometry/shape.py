@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from shapefill.geometry.arrays import Array, Points
-from shapefill.geometry.depth import DepthImage
 from shapefill.geometry.planes import Plane
+from shapefill.geometry.views import View
 
 COLOR_FIELDS = ("red", "green", "blue", "alpha")
 """The fields that hold a point's color, under any name in its file."""
@@ -35,7 +35,7 @@ class Shape:
     points: Points  # (n, 3), float32 or float64
     faces: Array | None = None  # (m, 3) indices into `points`, for a mesh
     fields: dict[str, Array] = field(default_factory=dict)  # each is (n,)
-    sensor: Array | None = None  # (3,) the sensor position, if known
+    sensor: Array | None = None  # (3,) the sensor position, if there is one and it is known
     image: LabelMap | None = None  # the label map whose voxels `points` are the centers of
     skipped: int = 0  # the number of rows that were dropped because they were not finite
     space: str | None = None  # "RAS" or "LPS", if declared; with an image, None means LPS
@@ -43,6 +43,7 @@ class Shape:
     part_names: dict[int, str] = field(default_factory=dict)  # for the "label" field of a result
     headers: dict[str, Any] = field(default_factory=dict)  # for the same format's writer to reuse
     texture: Texture | None = None  # for a mesh; the color fields hold its values at the vertices
-    depth: DepthImage | None = None  # the whole image that the scan is part of, for its free space
+    views: tuple[View, ...] = ()  # the whole images that the scan is part of
+    view_indices: Array | None = None  # (n,) each point's index in `views`, if there are several
     support_plane: Plane | None = None  # the floor or table under the object, if known
     voxel_field: str | None = None  # the field that an image format stores in place of the labels

@@ -6,8 +6,9 @@ import numpy as np
 
 from shapefill.errors import InputError
 from shapefill.geometry.arrays import Array
-from shapefill.geometry.depth import DepthImage
+from shapefill.geometry.cameras import Camera
 from shapefill.geometry.shape import Shape
+from shapefill.geometry.views import View
 from shapefill.io.inputs import convert_to_array
 
 
@@ -26,14 +27,11 @@ def from_depth(depth: Any, intrinsics: Any, mask: Any = None) -> Shape:
     mask
         (height, width), nonzero on the object. The other pixels still indicate free space.
     """
-    image = DepthImage(convert_to_depths(depth), convert_to_camera_matrix(intrinsics))
-    is_selected = image.depths > 0
-    if mask is not None:
-        is_selected &= convert_to_image(mask, "mask", image.depths.shape) != 0
-    rows, columns = np.nonzero(is_selected)
-    pixels = np.stack([columns, rows, np.ones_like(rows)], axis=1)
-    points = pixels @ np.linalg.inv(image.intrinsics).T * image.depths[is_selected][:, None]
-    return Shape(points.astype(image.depths.dtype), sensor=np.zeros(3), depth=image)
+    depths = convert_to_depths(depth)
+    is_object = None if mask is None else convert_to_image(mask, "mask", depths.shape) != 0
+    view = View(Camera(convert_to_camera_matrix(intrinsics)), depths, mask=is_object)
+    points = view.back_project(depths > 0 if is_object is None else is_object & (depths > 0))
+    return Shape(points.astype(depths.dtype), sensor=view.position, views=(view,))
 
 
 def convert_to_image(values: Any, name: str, shape: tuple[int, ...] | None = None) -> Array:

@@ -82,7 +82,7 @@ def load_frame(
         fields = {key: values for key, values in shape.fields.items() if key not in COLOR_FIELDS}
         shape = replace(shape, fields=fields | dict(zip(COLOR_FIELDS, colors.T, strict=False)))
     if depth_scale is None:
-        depth_scale = MILLIMETER if shape.depth and is_integral(shape.depth.depths) else 1.0
+        depth_scale = MILLIMETER if shape.views and is_integral(shape.views[0].depths) else 1.0
     inputs = (source, mask, color, camera and camera.path)
     input_paths = [Path(one).absolute() for one in inputs if isinstance(one, str | PathLike)]
     return Frame(shape, labels, mask_labels, float(depth_scale), name, input_paths)
@@ -128,13 +128,10 @@ def format_size(image_shape: tuple[int, ...]) -> str:
 
 def compute_pixel_mask(shape: Shape) -> Array | None:
     """Return the (height, width) mask of the pixels that gave `shape`'s points, if it has any."""
-    if shape.depth is None:
+    if not shape.views:
         return None
-    projected = shape.points @ shape.depth.intrinsics.T
-    columns, rows = np.rint(projected[:, :2] / projected[:, 2:]).astype(int).T
-    pixel_mask = np.zeros(shape.depth.depths.shape, bool)
-    pixel_mask[rows, columns] = True
-    return pixel_mask
+    view = shape.views[0]
+    return view.depths > 0 if view.mask is None else view.mask & (view.depths > 0)
 
 
 def select_point_values(values: Array, name: str, shape: Shape, pixel_mask: Array | None) -> Array:

@@ -6,8 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from shapefill.geometry.arrays import Array
-from shapefill.geometry.depth import DepthImage
+from shapefill.geometry.cameras import Camera
 from shapefill.geometry.shape import Shape
+from shapefill.geometry.views import View
 from shapefill.io.files import select_points, translate_read_errors
 from shapefill.io.formats.pcd import read_pcd
 from shapefill.io.records import read_header_lines
@@ -44,4 +45,4 @@ def convert_grid(shape: Shape, height: int) -> tuple[Shape, Array]:
         return shape, is_valid
     depths = np.zeros(is_valid.shape, z.dtype)
     depths[is_valid] = z[:, 0]
-    return replace(shape, sensor=np.zeros(3), depth=DepthImage(depths, matrix)), is_valid
+    return replace(shape, sensor=np.zeros(3), views=(View(Camera(matrix), depths),)), is_valid

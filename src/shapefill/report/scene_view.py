@@ -11,7 +11,6 @@ from shapefill.geometry.transforms import (
     compute_unit_frame,
     transform_points,
 )
-from shapefill.pipelines.scene_result import Scene
 from shapefill.report.view import (
     ReportView,
     build_clutter_layer,
@@ -21,6 +20,7 @@ from shapefill.report.view import (
     crop_to_percentiles,
     subsample,
 )
+from shapefill.scene.result import Scene
 
 VIEW_AZIMUTH, VIEW_ELEVATION = np.radians([20, 30])  # from the sensor, and from the floor
 

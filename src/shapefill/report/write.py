@@ -8,8 +8,8 @@ from shapefill.errors import InputError
 from shapefill.io.atomic import atomic_write
 
 if TYPE_CHECKING:
-    from shapefill.pipelines.scene_result import Scene
     from shapefill.report.view import ReportView
+    from shapefill.scene.result import Scene
 
 
 def validate_report_path(path: Path | None) -> None:

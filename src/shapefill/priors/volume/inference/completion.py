@@ -58,7 +58,7 @@ def build_completion(
     samples: list[Completion],
 ) -> Completion:
     """Return the solid of `probability`, which is `mean`'s own or a sample in its frame."""
-    if cloud.depth is not None:
+    if cloud.views:
         # The solid is dilated, so it may reach a little way into free space.
         is_free = mask_free_space(cloud, mean.frame, len(probability))
         probability = np.where(ndimage.minimum_filter(is_free, 3), 0, probability)

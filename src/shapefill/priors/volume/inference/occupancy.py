@@ -12,6 +12,7 @@ from shapefill.completion.preprocessing import NormalizedCloud
 from shapefill.diffusion.solver import Denoiser
 from shapefill.geometry.arrays import Array, Points
 from shapefill.geometry.transforms import get_scale, transform_points
+from shapefill.geometry.views import compute_clearance
 from shapefill.models.devices import autocast
 from shapefill.priors.volume.inference.frames import GridFrame
 from shapefill.priors.volume.model.denoiser import Prediction, VolumeDenoiser
@@ -46,11 +47,11 @@ class Occupancy(NamedTuple):
 
 def mask_free_space(cloud: NormalizedCloud, frame: GridFrame, grid_size: int) -> Array:
     """Return the (n, n, n) mask of the voxels that the rays of the cloud's depth image crossed."""
-    if cloud.depth is None:
+    if not cloud.views:
         return np.zeros((grid_size,) * 3, bool)
     to_scan = np.linalg.inv(frame.to_grid @ cloud.frame)
     centers = build_voxel_centers(grid_size).view(-1, 3).numpy()
-    clearance = cloud.depth.compute_clearance(transform_points(to_scan.astype(np.float32), centers))
+    clearance = compute_clearance(cloud.views, transform_points(to_scan, centers))
     voxel_size = 2 / grid_size * get_scale(to_scan)
     return (clearance > MIN_CLEARANCE * voxel_size).reshape((grid_size,) * 3)
 
@@ -66,7 +67,7 @@ def encode_cloud(
 
     points = np.empty((0, 3)) if cloud is None else cloud.points[:MAX_SCAN_POINTS]
     sensor = None if cloud is None else cloud.hints.sensor
-    has_depth = cloud is not None and cloud.depth is not None
+    has_depth = cloud is not None and bool(cloud.views)
     is_free = mask_free_space(cloud, frame, grid_size) if cloud else np.zeros(grid_size**3)
     features = encode_scan(
         to_batch(transform_points(frame.to_grid, points)),

@@ -15,13 +15,13 @@ from shapefill.geometry.arrays import Array
 from shapefill.geometry.planes import Plane
 from shapefill.geometry.shape import Shape
 from shapefill.io.frames import Frame
-from shapefill.pipelines.scene_directory import (
+from shapefill.progress import Progress, ignore_progress
+from shapefill.scene.directory import (
     MANIFEST,
     validate_output_names,
     write_scene_directory,
 )
-from shapefill.progress import Progress, ignore_progress
-from shapefill.segmentation.scene_view import Viewpoint
+from shapefill.scene.viewpoint import Viewpoint
 
 MAX_OBJECT_METERS = 25  # a greater median size shows that the frame is not in meters
 OBJECT_KEYS = ("prior", "fit", "oriented_box", "volume", "notes")

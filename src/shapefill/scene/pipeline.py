@@ -18,13 +18,13 @@ from shapefill.geometry.sampling import sample_indices
 from shapefill.geometry.shape import Shape
 from shapefill.io.frames import Frame, load_frame
 from shapefill.pipelines.object import complete_shapes
-from shapefill.pipelines.scene_equilibrium import extend_underside
-from shapefill.pipelines.scene_overlaps import group_coincident, resolve_overlaps
-from shapefill.pipelines.scene_result import ExcludedCluster, Scene
 from shapefill.priors.base import GeneralBackend, Prior
 from shapefill.priors.registry import create_backend, get_shipped_prior, load_prior
 from shapefill.progress import Progress, ignore_progress
-from shapefill.segmentation.scene import SceneSegmentation, segment_scene
+from shapefill.scene.equilibrium import extend_underside
+from shapefill.scene.overlaps import group_coincident, resolve_overlaps
+from shapefill.scene.result import ExcludedCluster, Scene
+from shapefill.scene.segmentation import SceneSegmentation, segment_scene
 
 DEFAULT_PRIOR = "general"
 MAX_GROUND_CLEARANCE = 0.5  # of an object's height
@@ -127,7 +127,7 @@ def complete_scene(
 def segment_frame(frame: Frame, options: Options) -> SceneSegmentation:
     """Return a segmentation that has at least one object, or raise InputError."""
     sensor = frame.shape.sensor if options.sensor is None else options.sensor_position
-    if frame.shape.depth is not None and sensor is not None and sensor.any():
+    if frame.shape.views and sensor is not None and sensor.any():
         raise InputError("the camera of a depth image is at the origin; omit `sensor`")
     rng = np.random.default_rng(options.seed)
     segmentation = segment_scene(frame.shape.points, frame.labels, sensor, options.up_vector, rng)
@@ -235,7 +235,7 @@ def apply_physical_constraints(outcomes: Outcomes) -> Outcomes:
     meshes, separated = get_meshes(outcomes), dict(outcomes)
     for label, result in outcomes.items():
         if isinstance(result, Result) and (plane := result.scan.support_plane):
-            meshes[label] = extend_underside(meshes[label], plane, result.scan.depth)
+            meshes[label] = extend_underside(meshes[label], plane, result.scan.views)
     for label, mesh in resolve_overlaps(meshes).items():
         if mesh is None:
             separated[label] = "it lies within another object"

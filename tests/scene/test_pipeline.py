@@ -11,8 +11,8 @@ from scene_fixtures import EXAMPLE, EXAMPLE_POSE, RENDERER, convert_to_mesh_shap
 
 import shapefill
 from shapefill.geometry.planes import Plane
-from shapefill.pipelines.scene_equilibrium import extend_underside
-from shapefill.pipelines.scene_overlaps import group_coincident, resolve_overlaps
+from shapefill.scene.equilibrium import extend_underside
+from shapefill.scene.overlaps import group_coincident, resolve_overlaps
 
 BOX = trimesh.creation.box(bounds=[(0, 0, 0), (0.1, 0.1, 0.1)]).subdivide().subdivide()
 

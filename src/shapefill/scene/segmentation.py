@@ -9,18 +9,18 @@ from scipy.spatial import KDTree
 
 from shapefill.geometry.arrays import Array, Points
 from shapefill.geometry.sampling import sample_indices
-from shapefill.segmentation.planes import fit_plane
-from shapefill.segmentation.scene_clusters import (
+from shapefill.scene.clusters import (
     Tolerances,
     build_plane_view,
     compute_size,
     find_standing_clusters,
     group_indices,
 )
-from shapefill.segmentation.scene_contacts import label_touching_objects
-from shapefill.segmentation.scene_fragments import MIN_OBJECT_SIZE, merge_fragments
-from shapefill.segmentation.scene_support import Support, find_support
-from shapefill.segmentation.scene_view import Viewpoint, estimate_viewpoint
+from shapefill.scene.contacts import label_touching_objects
+from shapefill.scene.fragments import MIN_OBJECT_SIZE, merge_fragments
+from shapefill.scene.support import Support, find_support
+from shapefill.scene.viewpoint import Viewpoint, estimate_viewpoint
+from shapefill.segmentation.planes import fit_plane
 
 SAMPLE_SIZE, OBJECT_SAMPLE_SIZE = 6000, 200
 # Each tolerance is the greatest of a multiple of the noise, the point spacing and the range.

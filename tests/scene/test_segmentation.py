@@ -7,8 +7,8 @@ from scene_fixtures import EXAMPLE, EXAMPLE_POSE, RENDERER, ROTATION
 
 import shapefill
 from shapefill.io.frames import load_frame
-from shapefill.segmentation.scene import segment_scene
-from shapefill.segmentation.scene_clusters import WALL
+from shapefill.scene.clusters import WALL
+from shapefill.scene.segmentation import segment_scene
 
 pytestmark = pytest.mark.slow
 

@@ -6,12 +6,12 @@ import numpy as np
 from scipy.spatial import ConvexHull
 
 from shapefill.geometry.arrays import Array, Points
-from shapefill.geometry.depth import DepthImage
 from shapefill.geometry.manifolds import convert_from_manifold, convert_to_manifold
 from shapefill.geometry.planes import Plane
 from shapefill.geometry.shape import Shape
 from shapefill.geometry.transforms import build_basis, build_similarity, transform_points
-from shapefill.pipelines.scene_overlaps import replace_surface
+from shapefill.geometry.views import View, compute_clearance
+from shapefill.scene.overlaps import replace_surface
 
 # In the object's heights above the plane:
 LEVELS = np.array([0.004, 0.02, 0.04, 0.07, 0.1, 0.14, 0.19, 0.25])  # the first is in contact
@@ -19,7 +19,7 @@ MIN_MARGIN = 0.03  # from the center of mass to the outline of the contacts
 MAX_FREE_FRACTION = 0.25  # of the extension's vertices, in observed free space
 
 
-def extend_underside(mesh: Shape, plane: Plane, depth: DepthImage | None) -> Shape:
+def extend_underside(mesh: Shape, plane: Plane, views: tuple[View, ...]) -> Shape:
     """Return the closed `mesh`, with the least extension down to `plane` on which it is stable.
 
     An object at rest has its center of mass over its contacts, but a prior rounds off a hidden
@@ -48,9 +48,9 @@ def extend_underside(mesh: Shape, plane: Plane, depth: DepthImage | None) -> Sha
     prisms = [solid.slice(level).extrude(level) for level in levels[1 : stable[0] + 1]]
     extension = Manifold.batch_boolean(prisms, OpType.Add)
     from_local = np.linalg.inv(to_local)
-    if depth is not None and not extension.is_empty():
+    if views and not extension.is_empty():
         corners = transform_points(from_local, convert_from_manifold(extension)[0])
-        if np.mean(depth.compute_clearance(corners) > levels[stable[0]]) > MAX_FREE_FRACTION:
+        if np.mean(compute_clearance(views, corners) > levels[stable[0]]) > MAX_FREE_FRACTION:
             return mesh
     extended = max((solid + extension).decompose(), key=lambda part: part.volume())
     local_mesh = replace_surface(replace(mesh, points=points), extended)

@@ -9,14 +9,14 @@ from scipy.spatial import KDTree
 from shapefill.geometry.arrays import Points
 from shapefill.geometry.planes import Plane
 from shapefill.geometry.sampling import estimate_spacing
-from shapefill.segmentation.planes import find_planes, fit_plane, orient_plane
-from shapefill.segmentation.scene_clusters import (
+from shapefill.scene.clusters import (
     Tolerances,
     build_plane_view,
     compute_size,
     find_standing_clusters,
 )
-from shapefill.segmentation.scene_view import Viewpoint
+from shapefill.scene.viewpoint import Viewpoint
+from shapefill.segmentation.planes import find_planes, fit_plane, orient_plane
 
 PLANE_TOLERANCE = 0.008  # of the frame's median range
 CANDIDATE_COUNT = 6

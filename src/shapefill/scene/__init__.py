@@ -1,0 +1,1 @@
+"""Whole frames: segmentation into objects, their completion, and the scene that results."""
