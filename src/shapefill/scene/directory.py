@@ -1,73 +1,98 @@
-"""A scene's output directory, which holds the files of exactly one run."""
+"""A scene's output directory, in which only the files that the manifest lists are replaced."""
 
 import json
 import re
+import shutil
 from collections.abc import Iterable, Mapping
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
 
 from shapefill.errors import InputError
 from shapefill.geometry.shape import Shape
 from shapefill.io.atomic import atomic_write, validate_output_path
-from shapefill.io.files import write_shapes
+from shapefill.io.files import write_shape
+from shapefill.scene.transaction import DirectoryTransaction, lock_directory
 
 MANIFEST = "scene.json"
+MANIFEST_KEYS = {"support_plane", "objects", "left_out", "files"}  # identify it as shapefill's
 OUTPUT_NAME = re.compile(
-    r"scene\.(json|xml|urdf|glb)|object-\d+\.(ply|urdf)|meshes/object-\d+(-part-\d+)?\.obj"
+    r"scene\.(json|xml|urdf|glb)|obstacles\.ply|objects\.xml|object-\d+\.(ply|urdf)"
+    r"|meshes/object-\d+(-part-\d+)?\.obj"
 )
+MESH_REFERENCING_SUFFIXES = (".xml", ".urdf")  # of the exports that also write meshes/
 
 
 def read_previous_outputs(directory: Path) -> set[str]:
-    """Return the names of the files that the directory's manifest lists, if it has one."""
-    try:
-        names = json.loads((directory / MANIFEST).read_bytes())["files"]
-        return {name for name in names if OUTPUT_NAME.fullmatch(name)}
-    except OSError, ValueError, KeyError, TypeError:
-        return set()
-
-
-def list_object_files(directory: Path) -> set[str]:
-    return {path.name for path in directory.glob("object-*") if OUTPUT_NAME.fullmatch(path.name)}
+    """Return the names of the manifest and its files, or none unless shapefill wrote it."""
+    with suppress(OSError, ValueError, TypeError, RecursionError):
+        if (path := directory / MANIFEST).is_file():
+            manifest = json.loads(path.read_bytes())
+            if MANIFEST_KEYS.issubset(manifest):
+                return {MANIFEST, *filter(OUTPUT_NAME.fullmatch, manifest["files"])}
+    return set()
 
 
 def validate_output_names(
     directory: Path, names: Iterable[str], inputs: Iterable[Path], overwrite: bool
 ) -> None:
-    """Raise InputError unless a run may replace `names` and the object files in `directory`."""
-    names = {*names, *list_object_files(directory), *read_previous_outputs(directory)}
-    for path in (directory / name for name in sorted(names, reverse=True)):
-        target = path.resolve()
-        if target.exists() and any(
-            source.exists() and target.samefile(source) for source in inputs
-        ):
-            raise InputError(
-                f"{path}: is an input, which is never overwritten; choose another directory"
+    """Raise InputError unless a run may write `names`, and any object's files, in `directory`.
+
+    A write that a killed process left unfinished is rolled back first.
+    """
+    with lock_directory(directory):
+        DirectoryTransaction(directory.resolve(), MANIFEST).recover()
+        validate_ownership(directory, set(names), list(inputs), overwrite)
+
+
+def validate_ownership(
+    directory: Path, names: set[str], inputs: list[Path], overwrite: bool
+) -> None:
+    root = directory.resolve()
+    previous, candidates = read_previous_outputs(root), list(root.glob("object-*"))
+    if any(name.endswith(MESH_REFERENCING_SUFFIXES) for name in names):
+        validate_output_path(directory / "meshes" / "object-1.obj", overwrite=True)
+        candidates += root.glob("meshes/object-*")
+    existing = filter(OUTPUT_NAME.fullmatch, (p.relative_to(root).as_posix() for p in candidates))
+    for name in sorted({*names, *existing, *previous}, reverse=True):
+        path, target = directory / name, root / name
+        if target.exists() and any(item.exists() and target.samefile(item) for item in inputs):
+            reason = "is an input, which is never overwritten"
+        elif target.is_symlink() or target.parent.is_symlink():
+            reason = "is behind a symbolic link, which is never replaced or followed"
+        elif target.is_file() and name not in previous:
+            reason = (
+                f"is not listed in a {MANIFEST} that shapefill wrote, so it must not be replaced "
+                "or mistaken for a part of this scene"
             )
-        validate_output_path(path, overwrite)
+        else:
+            validate_output_path(path, overwrite)
+            continue
+        raise InputError(f"{path}: {reason}; move it or choose another directory")
 
 
 def write_scene_directory(
     directory: Path, files: Mapping[str, bytes | Shape], inputs: list[Path], overwrite: bool
 ) -> None:
-    """Write all of `files`, by relative name, and delete the previous run's other files.
+    """Replace the scene in `directory` with `files`, by relative name, or change nothing.
 
-    No file takes its name until all are written, and the manifest is the last to do so.
+    `files` includes the manifest, which lists the others.
     """
     validate_output_names(directory, files, inputs, overwrite)
-    stale = read_previous_outputs(directory) - set(files)
-    if unknown := list_object_files(directory) - stale - set(files):
-        raise InputError(
-            f"{directory / min(unknown)}: is not in {MANIFEST}, but would be mistaken for a part "
-            "of this scene; move it or choose another directory"
-        )
-    with ExitStack() as stack:  # unwinds in reverse
-        for name in sorted(files, key=lambda name: name != MANIFEST):
-            if isinstance(content := files[name], bytes):
-                stack.enter_context(atomic_write(directory / name, overwrite)).write_bytes(content)
-        shapes = {directory / name: one for name, one in files.items() if isinstance(one, Shape)}
-        write_shapes(shapes, overwrite)
-        for name in stale:
-            (directory / name).unlink(missing_ok=True)
-    if any(name.startswith("meshes/") for name in stale):
-        with suppress(OSError):  # it is not empty
-            (directory / "meshes").rmdir()
+    transaction = DirectoryTransaction(root := directory.resolve(), MANIFEST)
+    with lock_directory(directory, create=True):
+        transaction.recover()
+        validate_ownership(directory, set(files), inputs, overwrite)  # after any concurrent writer
+        previous = read_previous_outputs(root)
+        try:
+            with transaction.replace_files(previous, files) as staging:
+                for name, content in files.items():
+                    if isinstance(content, Shape):
+                        write_shape(content, staging / name)
+                    else:
+                        with atomic_write(staging / name) as temporary:
+                            temporary.write_bytes(content)
+                    with suppress(OSError):  # the file is new, or the file system has no modes
+                        shutil.copymode(root / name, staging / name)
+        except InputError as error:
+            message = str(error).replace(str(transaction.staging), str(directory))
+            raise InputError(message) from error
