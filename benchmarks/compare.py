@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Annotated
 
 import cyclopts
-from suite import Experiment, run_experiment
-from tables import COLUMNS, format_metrics_table
+from common.suite import Experiment, run_experiment
+from common.tables import COLUMNS, format_metrics_table
 
 import shapefill
 from shapefill.cli.complete import HintArguments
@@ -36,7 +36,7 @@ def main(
     suites
         Directories that each hold scans/NAME.ply and truth/NAME.ply in one frame.
     methods
-        Any --method; choose (no --prior); one of NSDS_VARIANTS in methods.py; retrieval,
+        Any --method; choose (no --prior); one of NSDS_VARIANTS in common/methods.py; retrieval,
         stand-in, atlas or scan; or, if it contains a slash, a directory of results.
     training
         The directory of complete shapes that retrieval and atlas fit.

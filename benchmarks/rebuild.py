@@ -6,14 +6,14 @@ python benchmarks/rebuild.py DATA
 from pathlib import Path
 
 import cyclopts
-from figures import render_figures
-from nsds_tables import measure_nsds
-from object_tables import measure_accuracy, measure_hard_scans, measure_samples
-from real_objects import measure_real_objects
-from result_cache import ResultCache
-from selection import measure_selection
-from speed import measure_speed
-from spine_tables import measure_spines, measure_zodiac
+from common.figures import render_figures
+from common.result_cache import ResultCache
+from objects.nsds_tables import measure_nsds
+from objects.real_scans import measure_real_objects
+from objects.selection import measure_selection
+from objects.tables import measure_accuracy, measure_hard_scans, measure_samples
+from speed.tables import measure_speed
+from spines.tables import measure_spines, measure_zodiac
 
 BENCHMARK_DIRECTORY = Path(__file__).parent
 SECTIONS = {

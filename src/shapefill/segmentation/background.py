@@ -46,7 +46,7 @@ WEIGHTS = {
     "is_level": 0.52,
     "faces_sensor": 1.31,
 }
-"""The logistic regression on `compute_plane_features`, fitted by benchmarks/fit_background.py."""
+"""The logistic regression on `compute_plane_features`, fitted by benchmarks/fitting/background.py."""
 
 
 class BackgroundPlane(NamedTuple):

@@ -23,7 +23,7 @@ CATEGORY_BY_CHECKSUM = {
 }
 FRAME_COUNT = 16
 MIN_RELIABLE_POINTS = 100  # fewer are proportionally weaker evidence, for or against
-# Thresholds on the log odds, from the validation figures of benchmarks/train_recognizer.py.
+# Thresholds on the log odds, from the validation figures of benchmarks/fitting/recognizer.py.
 SELECTION_LOG_ODDS = 2.5  # passed by under 2% of other objects
 # The first two reject 90% of other scans, and 3% and 1% of the category's own. A given pose is
 # itself evidence.

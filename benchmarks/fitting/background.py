@@ -1,13 +1,13 @@
 """Fit `segmentation.background.WEIGHTS`, which tell a floor or a wall from a face of an object.
 
-python benchmarks/fit_background.py DATA
+python benchmarks fitting.background DATA
 """
 
 from pathlib import Path
 
 import cyclopts
 import numpy as np
-from clutter_scans import load_shapes, sample_dense_points, simulate_cluttered_scan
+from common.clutter_scans import load_shapes, sample_dense_points, simulate_cluttered_scan
 from numpy.random import Generator
 from scipy.optimize import minimize
 from scipy.spatial import KDTree

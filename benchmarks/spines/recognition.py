@@ -1,6 +1,6 @@
 """How many scans `lumbar-spine` recognizes and rejects, and the CPU time of recognition.
 
-python benchmarks/spine_recognition.py SCAN_DIRECTORY...
+python benchmarks spines.recognition SCAN_DIRECTORY...
 """
 
 import sys

@@ -3,9 +3,9 @@
 from dataclasses import replace
 from pathlib import Path
 
-from result_cache import SEED_COUNT, ResultCache
-from suite import Experiment, Metrics
-from tables import COLUMNS, compute_mean, format_cell, format_metrics_table, format_table
+from common.result_cache import SEED_COUNT, ResultCache
+from common.suite import Experiment, Metrics
+from common.tables import COLUMNS, compute_mean, format_cell, format_metrics_table, format_table
 
 from shapefill.evaluation.suites import average_scores
 

@@ -11,12 +11,12 @@ from typing import Any
 from unittest import mock
 
 import numpy as np
-import object_tables
-import spine_tables
 import torch
-from result_cache import SEED_COUNT, ResultCache
-from suite import Experiment, iterate_cases, score_shape
-from tables import format_table
+from common.result_cache import SEED_COUNT, ResultCache
+from common.suite import Experiment, iterate_cases, score_shape
+from common.tables import format_table
+from objects import tables as object_tables
+from spines import tables as spine_tables
 
 import shapefill
 from shapefill.models.devices import select_compute_dtype

@@ -1,6 +1,6 @@
 """Hold out some label maps, cut each in half, and complete the halves by ICP as a baseline.
 
-    python benchmarks/halves.py hippocampus/ halves/
+    python benchmarks learning.halves hippocampus/ halves/
 
 writes halves/train (the other maps), scans, truth and icp. The baseline is the training shape
 that fits a half best. Unlike `complete`, it is given the half's axes and which side was cut off.
@@ -11,7 +11,7 @@ from pathlib import Path
 
 import cyclopts
 import numpy as np
-from matching import build_grid_matcher
+from common.matching import build_grid_matcher
 
 from shapefill.geometry.arrays import Array, Points
 from shapefill.geometry.sampling import estimate_spacing

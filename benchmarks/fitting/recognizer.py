@@ -1,6 +1,6 @@
 """Train the category classifier, and print its validation figures at several thresholds.
 
-    python benchmarks/train_recognizer.py DATA/train OUTPUT.npz
+    python benchmarks fitting.recognizer DATA/train OUTPUT.npz
 
 The defaults are the recipe of priors/shipped/category-classifier.npz.
 """
@@ -10,8 +10,8 @@ from pathlib import Path
 import cyclopts
 import numpy as np
 import torch
+from fitting.recognizer_data import LabeledShape, read_labeled_shapes, simulate_scans
 from numpy.random import Generator
-from recognizer_data import LabeledShape, read_labeled_shapes, simulate_scans
 from scipy.spatial.transform import Rotation
 
 from shapefill.geometry.arrays import Array

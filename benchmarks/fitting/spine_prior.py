@@ -1,6 +1,6 @@
 """Fine-tune a spine prior in its own frame, with named validation subjects.
 
-python benchmarks/spine_finetune.py START LABEL_MAP_DIRECTORY OUTPUT
+python benchmarks fitting.spine_prior START LABEL_MAP_DIRECTORY OUTPUT
 
 `shapefill train --from` would choose a new box and its own validation shapes, some of which START
 may have been trained on.

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 import numpy as np
-from suite import Metrics
+from common.suite import Metrics
 
 COLUMNS = {
     "cd": ("CD", ".2f"),

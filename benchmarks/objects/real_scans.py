@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 import trimesh
-from clutter_scans import load_shapes, sample_dense_points, simulate_cluttered_scan
-from result_cache import ResultCache
-from tables import format_table
+from common.clutter_scans import load_shapes, sample_dense_points, simulate_cluttered_scan
+from common.result_cache import ResultCache
+from common.tables import format_table
 
 import shapefill
 from shapefill.evaluation.scores import score_completion

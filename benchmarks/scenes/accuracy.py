@@ -1,6 +1,6 @@
 """Accuracy, physical validity and speed of `complete_scene` on frames with ground truth.
 
-Usage: python benchmarks/scenes.py FRAMES_DIRECTORY
+Usage: python benchmarks scenes.accuracy FRAMES_DIRECTORY
 
 Each subdirectory holds depth.png, mask.png, camera.json and a meta.json that gives `up`,
 `table_offset` and each object's `label` and `mesh`.

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from result_cache import ResultCache
-from suite import Experiment
-from tables import format_cell, format_claim, format_metrics_table, format_table
+from common.result_cache import ResultCache
+from common.suite import Experiment
+from common.tables import format_cell, format_claim, format_metrics_table, format_table
 
 SWEEPS = ("robotic", "handheld", "shallow")
 METHODS = ("zodiac", "zodiac-clean", "tp-odiac", "auto", "stand-in", "atlas")

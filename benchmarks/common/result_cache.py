@@ -8,7 +8,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from suite import Experiment, Metrics, run_experiment
+from common.suite import Experiment, Metrics, run_experiment
 
 from shapefill.priors.registry import list_shipped_priors, load_prior
 from shapefill.priors.storage import build_header

@@ -1,6 +1,6 @@
 """Time and memory of the whole `complete` command as a scan grows to five million points.
 
-python benchmarks/large_scan.py [--formats .ply .laz .xyz] [--counts 500000 5000000]
+python benchmarks speed.large_scan [--formats .ply .laz .xyz] [--counts 500000 5000000]
 """
 
 import argparse
@@ -17,7 +17,7 @@ from shapefill.geometry.sampling import upsample_points
 from shapefill.geometry.shape import Shape
 from shapefill.io.files import read_shape, write_shape
 
-EXAMPLE = Path(__file__).parents[1] / "examples" / "chair-scan.ply"
+EXAMPLE = Path(__file__).parents[2] / "examples" / "chair-scan.ply"
 CHUNK_SIZE = 100_000
 
 

@@ -1,6 +1,6 @@
 """Give aligned shapes a random heading, size and origin, to test the alignment in `train`.
 
-python benchmarks/scatter_shapes.py cars.npy scattered/ --count 200
+python benchmarks learning.scatter_shapes cars.npy scattered/ --count 200
 """
 
 from pathlib import Path

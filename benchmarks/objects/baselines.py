@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import numpy as np
-from generation import read_clouds
+from learning.generation import read_clouds
 from scipy.spatial import KDTree
 
 from shapefill.completion.filling import SurfaceEstimate, fill_missing_surface

@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 
 import numpy as np
+from common.result_cache import ResultCache
 from matplotlib.figure import Figure
-from result_cache import ResultCache
 
 import shapefill
 from shapefill.geometry.arrays import Array
@@ -17,7 +17,7 @@ from shapefill.report.render import render_layers
 from shapefill.report.view import build_report_view
 from shapefill.simulation.visibility import mask_below_plane
 
-OUTPUT_DIRECTORY = Path(__file__).parents[1] / "docs" / "pictures"
+OUTPUT_DIRECTORY = Path(__file__).parents[2] / "docs" / "pictures"
 PANEL_SIZE = 440
 REDWOOD_NAMES = ("01184", "07136", "06188", "05117", "06145")
 

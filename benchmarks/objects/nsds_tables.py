@@ -5,12 +5,12 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from methods import build_method
-from object_tables import ALIGNED_MODES, CATEGORIES, build_experiment
-from result_cache import ResultCache
+from common.methods import build_method
+from common.result_cache import ResultCache
+from common.suite import Experiment, Metrics, iterate_cases, score_shape
+from common.tables import compute_mean, format_table
+from objects.tables import ALIGNED_MODES, CATEGORIES, build_experiment
 from scipy.stats import ttest_rel
-from suite import Experiment, Metrics, iterate_cases, score_shape
-from tables import compute_mean, format_table
 
 METHODS = ("nsds", "auto", "retrieval", "scan")
 OTHER_CATEGORY_CASE_COUNT = 4  # per suite

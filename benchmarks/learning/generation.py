@@ -1,6 +1,6 @@
 """Measure a point prior's generated shapes: 1-NNA, coverage, and whether they copy training shapes.
 
-python benchmarks/generation.py chair --training TRAINING --reference REFERENCE.npy
+python benchmarks learning.generation chair --training TRAINING --reference REFERENCE.npy
 """
 
 import json

@@ -1,6 +1,6 @@
 """The errors of `result.measurements`, and how often their intervals hold the true value.
 
-python benchmarks/spine_measurements.py LABEL_MAP_DIRECTORY
+python benchmarks spines.measurements LABEL_MAP_DIRECTORY
 """
 
 import sys
@@ -8,8 +8,8 @@ from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
-from spine_finetune import VALIDATION_SUBJECTS, load_spine
-from tables import format_table
+from common.tables import format_table
+from fitting.spine_prior import VALIDATION_SUBJECTS, load_spine
 
 import shapefill
 from shapefill.io.files import read_shape

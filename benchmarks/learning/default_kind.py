@@ -1,6 +1,6 @@
 """Compare kinds of prior on the same meshes, to choose the default kind for meshes.
 
-    python benchmarks/default_kind.py meshes/ comparison/ --minutes 20
+    python benchmarks learning.default_kind meshes/ comparison/ --minutes 20
 
 Each kind trains in turn, with default options, on the same mesh files. Each then completes the same
 simulated views of held-out meshes, at random headings, with and without the sensor.

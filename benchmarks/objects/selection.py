@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from recognizer_data import read_meshes
-from result_cache import ResultCache
-from tables import format_table
+from common.result_cache import ResultCache
+from common.tables import format_table
+from fitting.recognizer_data import read_meshes
 
 from shapefill.completion.options import Options
 from shapefill.completion.preprocessing import PreprocessedScan, preprocess_scan

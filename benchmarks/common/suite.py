@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from methods import build_method
+from common.methods import build_method
 from scipy.spatial import KDTree
 from scipy.stats import spearmanr
 

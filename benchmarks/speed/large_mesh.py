@@ -1,6 +1,6 @@
 """Time and memory of the whole `complete` command as a scanned mesh grows to two million faces.
 
-python benchmarks/mesh_large.py [--counts 200000 2000000]
+python benchmarks speed.large_mesh [--counts 200000 2000000]
 """
 
 import argparse
@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from large_scan import measure_command
+from speed.large_scan import measure_command
 
 from shapefill.geometry.shape import COLOR_FIELDS, Shape
 from shapefill.io.files import write_shape

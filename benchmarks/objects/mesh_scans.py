@@ -1,6 +1,6 @@
 """Accuracy and fidelity on partial meshes, and the manual's comparison with Poisson reconstruction.
 
-python benchmarks/mesh_scans.py SUITE OUTPUT_DIRECTORY [--picture]
+python benchmarks objects.mesh_scans SUITE OUTPUT_DIRECTORY [--picture]
 
 SUITE holds scans/NAME.ply and closed truth/NAME.ply. The picture needs PyMeshLab, which is GPL and
 so no dependency: install it separately.
@@ -12,7 +12,7 @@ import cyclopts
 import igl
 import numpy as np
 import trimesh
-from figures import OUTPUT_DIRECTORY, PANEL_SIZE, save_grid
+from common.figures import OUTPUT_DIRECTORY, PANEL_SIZE, save_grid
 
 import shapefill
 from shapefill.geometry.arrays import Array

@@ -1,6 +1,6 @@
 """CPU time to read an irregular file, beside that of its regular equivalent.
 
-python benchmarks/irregular_files.py
+python benchmarks speed.irregular_files
 """
 
 import tempfile

@@ -6,8 +6,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from object_baselines import Retrieval
-from spine_baselines import Atlas, complete_each_vertebra
+from objects.baselines import Retrieval
+from spines.baselines import Atlas, complete_each_vertebra
 
 import shapefill
 from shapefill.completion.options import Options

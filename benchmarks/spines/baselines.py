@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from matching import build_grid_matcher
+from common.matching import build_grid_matcher
 from scipy.spatial import KDTree
 
 import shapefill
