@@ -46,7 +46,7 @@ WEIGHTS = {
     "is_level": 0.52,
     "faces_sensor": 1.31,
 }
-"""The logistic regression on `compute_plane_features`, fitted by benchmarks/fitting/background.py."""
+"""A logistic regression on `compute_plane_features`; see benchmarks/fitting/background.py."""
 
 
 class BackgroundPlane(NamedTuple):
