@@ -11,6 +11,7 @@ import pytest
 from PIL import Image
 from scene_fixtures import EXAMPLE
 
+import shapefill
 from shapefill.cli.main import run
 
 CAMERA = ["--intrinsics", "frame/camera.json"]
@@ -49,6 +50,10 @@ def test_manual_command_gives_objects_that_stand_still_in_mujoco(tmp_path, monke
         (["frame/color.png", *CAMERA], "like a color image"),
         (["frame/depth.png", *CAMERA, "--export", "usd"], "--export must be one of"),
         (["frame/depth.png", *CAMERA, "--report", "frame/depth.png", "--overwrite"], "is an input"),
+        ([], "name at least one"),
+        ([*CAMERA, "frame/depth.png", "empty.png"], "has no --camera-pose"),
+        (["frame/depth.png", "empty.png", *CAMERA, "--mask", "small.png"], "--mask is 1, but"),
+        (["frame/depth.png", "--camera-pose", "small.png", "--report", "small.png"], "is an input"),
     ],
 )
 def test_bad_input_exits_2_and_writes_nothing(tmp_path, monkeypatch, capsys, arguments, message):
@@ -59,3 +64,18 @@ def test_bad_input_exits_2_and_writes_nothing(tmp_path, monkeypatch, capsys, arg
     assert run(["complete-scene", *arguments, "-o", "scene"]) == 2
     assert message in capsys.readouterr().err
     assert not (tmp_path / "scene").exists()
+
+
+def test_merge_passes_all_scans_to_one_completion(tmp_path, monkeypatch, capsys):
+    def reject_scans(scans, **options):
+        raise shapefill.NoFit(f"received {[scan.name for scan in scans]}")
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(shapefill, "complete", reject_scans)
+    for name in ("a.npy", "b.npy"):
+        np.save(name, np.eye(3))
+    command = ["complete", "a.npy", "b.npy", "--merge", "--overwrite", "-o"]
+    assert run([*command, "c.ply"]) == 3
+    assert "received ['a.npy', 'b.npy']" in capsys.readouterr().err
+    assert run([*command, "b.npy"]) == 2
+    assert "is an input" in capsys.readouterr().err

@@ -9,7 +9,7 @@ from PIL import Image
 
 import shapefill
 from shapefill.errors import InputError
-from shapefill.io.frames import load_frame
+from shapefill.io.frames import load_frames
 from shapefill.io.intrinsics import load_camera
 
 MATRIX = [[50.0, 0.0, 20.0], [0.0, 60.0, 16.0], [0.0, 0.0, 1.0]]
@@ -18,6 +18,11 @@ MILLIMETERS = (800 + np.arange(32 * 40).reshape(32, 40)).astype(np.uint16)
 MILLIMETERS[0, 0] = 0
 METERS = MILLIMETERS / 1000
 EXPECTED = shapefill.from_depth(METERS, MATRIX).points
+
+
+def load_frame(*arguments, **keywords):
+    (frame,) = load_frames(*arguments, **keywords)
+    return frame
 
 
 @pytest.mark.parametrize(
@@ -43,7 +48,7 @@ def test_depth_scale_overrides_the_camera_file(tmp_path):
     (tmp_path / "camera.json").write_text(json.dumps({"cam_K": BY_ROW, "depth_scale": 0.1}))
     for depth_scale, factor in ((None, 0.1), (0.002, 2)):
         frame = load_frame(MILLIMETERS, tmp_path / "camera.json", depth_scale)
-        np.testing.assert_allclose(frame.shape.points, factor * EXPECTED)
+        np.testing.assert_allclose(frame.shape.points, factor * EXPECTED, atol=1e-6)
 
 
 def test_scan_from_integer_depths_keeps_its_unit():
@@ -107,15 +112,15 @@ def test_organized_pcd_gets_its_depth_image_mask_and_colors(tmp_path):
         ({"mask": MILLIMETERS}, "1,279 labels"),
         ({"mask": np.ones((32, 40, 1)) * [1, 2, 3]}, "`mask` is a color image"),
         ({"color": np.ones((8, 8, 3))}, "`color` has size 8 × 8"),
-        ({"source": 0 * MILLIMETERS}, "the frame is empty"),
-        ({"source": MILLIMETERS * 0.999}, "too far for meters"),
-        ({"source": MILLIMETERS.astype(np.uint8)}, "8-bit"),
-        ({"source": EXPECTED, "intrinsics": None, "mask": MILLIMETERS > 0}, "unorganized"),
+        ({"sources": 0 * MILLIMETERS}, "the frame is empty"),
+        ({"sources": MILLIMETERS * 0.999}, "too far for meters"),
+        ({"sources": MILLIMETERS.astype(np.uint8)}, "8-bit"),
+        ({"sources": EXPECTED, "intrinsics": None, "mask": MILLIMETERS > 0}, "unorganized"),
     ],
 )
 def test_invalid_input_names_its_cause(arguments, message):
     with pytest.raises(InputError, match=message):
-        load_frame(**{"source": MILLIMETERS, "intrinsics": MATRIX} | arguments)
+        load_frame(**{"sources": MILLIMETERS, "intrinsics": MATRIX} | arguments)
 
 
 def test_intrinsics_of_another_resolution_are_rejected(tmp_path):

@@ -6,7 +6,7 @@ import trimesh
 from scene_fixtures import EXAMPLE, EXAMPLE_POSE, RENDERER, ROTATION
 
 import shapefill
-from shapefill.io.frames import load_frame
+from shapefill.io.frames import load_frames
 from shapefill.scene.clusters import WALL
 from shapefill.scene.segmentation import segment_scene
 
@@ -15,7 +15,7 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture(scope="module")
 def frame():
-    return load_frame(EXAMPLE / "depth.png", EXAMPLE / "camera.json", mask=EXAMPLE / "mask.png")
+    return load_frames(EXAMPLE / "depth.png", EXAMPLE / "camera.json", mask=EXAMPLE / "mask.png")[0]
 
 
 def segment(points, labels=None, sensor=None):

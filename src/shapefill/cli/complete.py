@@ -17,6 +17,7 @@ from shapefill.cli.jobs import (
     add_uncertainty_output,
     is_batch,
     plan_jobs,
+    plan_merged_job,
     validate_distinct_paths,
 )
 from shapefill.cli.resume import Provenance, hash_settings
@@ -91,6 +92,7 @@ def complete(
     prior: str | None = None,
     label: tuple[int, ...] = (),
     format: str | None = None,
+    merge: bool = False,
     mesh: bool = False,
     uncertainty: bool = False,
     report: Path | None = None,
@@ -116,6 +118,8 @@ def complete(
         The segments of a label map that form the scan. By default, all do.
     format
         The suffix of the results in a directory, such as laz or seg.nrrd.
+    merge
+        Treat the scans, which share one frame, as views of one object, and write one result.
     mesh
         Write a closed mesh to .ply, .vtp or .npz. A .stl, .obj or .glb always holds one.
     uncertainty
@@ -137,24 +141,23 @@ def complete(
     options: dict[str, Any] = vars(hints) | vars(sampling)
     validate_report_path(report)
     validated_options = Options(**options)
-    jobs = [
-        add_extra_outputs(job, sampling.samples, report, is_batch(scans))
-        for job in plan_jobs(scans, output, format)
-    ]
+    in_batch = is_batch(scans) and not merge
+    jobs = [plan_merged_job(scans, output, format)] if merge else plan_jobs(scans, output, format)
+    jobs = [add_extra_outputs(job, sampling.samples, report, in_batch) for job in jobs]
     if uncertainty:
         jobs = list(map(add_uncertainty_output, jobs))
     if mesh:
         validate_mesh_format(jobs[0].output)
     as_mesh = mesh or get_format(jobs[0].output, writing=True).result_is_mesh
-    prior_paths = get_prior_paths(prior)
-    validate_distinct_paths(jobs, prior_paths)
+    other_inputs = [*get_prior_paths(prior), *jobs[0].merged_sources]
+    validate_distinct_paths(jobs, other_inputs)
     loaded_prior = None if prior is None else load_prior(prior)
     validate_options(validated_options, loaded_prior)  # fails once, not for each scan
     select_local_gpu()
     provenances: dict[Job, Provenance] = {}
     if resume or jobs[0].output != output:
         digest = hash_settings(
-            options | {"label": label, "mesh": as_mesh, "device": None}, prior_paths
+            options | {"label": label, "mesh": as_mesh, "device": None}, other_inputs
         )
         provenances = {job: Provenance(job, digest) for job in jobs}
 
@@ -164,7 +167,14 @@ def complete(
     def run_job(job: Job, progress: Progress) -> None:
         scan = read_shape(job.source, label)
         validate_output_format(job.output, scan, is_mesh=True)  # before the work, not after
-        result = shapefill.complete(scan, prior=loaded_prior, progress=progress, **options)
+        is_merged = len(job.merged_sources) > 1
+        result = shapefill.complete(
+            list(job.merged_sources) if is_merged else scan,
+            prior=loaded_prior,
+            label=label if is_merged else (),
+            progress=progress,
+            **options,
+        )
         results = zip((job.output, *job.samples), (result, *result.samples), strict=False)
         shapes = {path: completion.get_shape(as_mesh) for path, completion in results}
         if job.uncertainty:
@@ -190,7 +200,7 @@ def complete(
         print(dumps({"scan": str(job.source), **values}) + "\n", end="", flush=True)
 
     def print_failure(job: Job, message: str, status: int) -> None:
-        if json and is_batch(scans):
+        if json and in_batch:
             error = replace_keywords_with_flags(message)
             print_json(job, output=None, prior=None, error=error, status=status)
 

@@ -2,26 +2,31 @@
 
 from json import dumps
 from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
 
 import shapefill
 from shapefill.cli.arguments import Output, Vector
 from shapefill.cli.console import logger, show_progress
 from shapefill.cli.jobs import Job, validate_distinct_paths
+from shapefill.errors import InputError
 from shapefill.export.registry import get_export_format
 from shapefill.io.atomic import validate_output_path
 from shapefill.report.write import validate_report_path, write_scene_report
 from shapefill.scene.directory import MANIFEST, validate_output_names
 
+REPEATED = Parameter(consume_multiple=False)  # so that a frame may follow the option's value
+
 
 def complete_scene(
-    frame: Path,
-    /,
-    *,
+    *frames: Path,
     output: Output,
-    intrinsics: str | None = None,
+    intrinsics: Annotated[tuple[str, ...], REPEATED] = (),
     depth_scale: float | None = None,
-    mask: Path | None = None,
-    color: Path | None = None,
+    mask: Annotated[tuple[Path, ...], REPEATED] = (),
+    color: Annotated[tuple[Path, ...], REPEATED] = (),
+    camera_pose: Annotated[tuple[Path, ...], REPEATED] = (),
     prior: str | None = None,
     up: Vector = None,
     sensor: Vector = None,
@@ -32,16 +37,18 @@ def complete_scene(
     seed: int = 0,
     device: str = "auto",
 ) -> None:
-    """Complete every object in a depth frame or a cloud to a closed mesh.
+    """Complete every object in depth frames or clouds to a closed mesh.
 
     Parameters
     ----------
-    frame
-        A depth image (PNG, TIFF or NPY), or a cloud in any readable format.
+    frames
+        Depth images (PNG, TIFF or NPY), or clouds in any readable format, of one scene. Repeat
+        --intrinsics, --mask, --color and --camera-pose for each, in order.
     output
         The directory that receives object-N.ply and scene.json.
     intrinsics
         FX,FY,CX,CY in pixels, or a BOP, Open3D or ROS camera file. A depth image needs it.
+        One may serve all frames.
     depth_scale
         The meters per unit of the frame. The default is the camera file's, or else 0.001 for
         integer depths and 1 otherwise.
@@ -50,6 +57,9 @@ def complete_scene(
         clusters that stand on the support plane.
     color
         A color image that is registered to the frame.
+    camera_pose
+        The camera-to-world pose in meters: a 4 × 4 matrix as text, NPY or JSON, or one BOP, Open3D,
+        TUM or nerfstudio file for all frames. The outputs are then in the world frame.
     prior
         A shipped prior's name or a prior's file; general by default. Clusters that it refuses are
         left out.
@@ -70,7 +80,10 @@ def complete_scene(
     device
         auto, cpu or cuda.
     """
-    inputs = [Path(path) for path in (frame, intrinsics, mask, color, prior) if path]
+    if not frames:
+        raise InputError("name at least one depth image or cloud to read")
+    frame, sources = frames[0], (*frames, *intrinsics, *mask, *color, *camera_pose, prior)
+    inputs = [Path(path) for path in sources if path]
     names = [MANIFEST] if export is None else [MANIFEST, get_export_format(export).main_file]
     validate_output_names(output, names, inputs, overwrite)
     if report:
@@ -79,11 +92,12 @@ def complete_scene(
         validate_output_path(report, overwrite)
     with show_progress(frame.name) as progress:
         scene = shapefill.complete_scene(
-            frame,
+            list(frames),
             prior,
-            mask=mask,
-            color=color,
-            intrinsics=intrinsics,
+            mask=list(mask) or None,
+            color=list(color) or None,
+            intrinsics=list(intrinsics) or None,
+            camera_pose=list(camera_pose) or None,
             depth_scale=depth_scale,
             up=up,
             sensor=sensor,
@@ -103,4 +117,4 @@ def complete_scene(
     logger.info(f"{frame} -> {output} ({counts})")
     if json:
         run = {"frame": str(frame), "output": str(output), "seconds": round(scene.seconds, 3)}
-        print(dumps(run | scene.summary()))
+        print(dumps(run | {"frames": list(map(str, frames))} | scene.summary()))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from shapefill.errors import InputError
-from shapefill.io.files import list_shape_files
+from shapefill.io.files import list_shape_files, validate_input_path
 from shapefill.io.registry import get_format, get_stem, get_suffix
 
 
@@ -17,6 +17,7 @@ class Job:
     samples: tuple[Path, ...] = ()
     report: Path | None = None
     uncertainty: Path | None = None
+    merged_sources: tuple[Path, ...] = ()  # all views of one object, from `source` on
 
     @property
     def output_paths(self) -> tuple[Path, ...]:
@@ -49,6 +50,14 @@ def plan_jobs(inputs: Sequence[Path], output: Path, suffix: str | None = None) -
         Job(source, output / f"{name}{suffix or '.ply'}")
         for source, name in zip(sources, create_unique_names(sources), strict=True)
     ]
+
+
+def plan_merged_job(inputs: Sequence[Path], output: Path, suffix: str | None) -> Job:
+    """Return one job for all files in `inputs`. In a directory, its result has the first's name."""
+    sources = list_shape_files(inputs)
+    for source in sources:
+        validate_input_path(source)
+    return replace(plan_jobs(sources[:1], output, suffix)[0], merged_sources=tuple(sources))
 
 
 def create_unique_names(sources: list[Path]) -> list[str]:

@@ -28,6 +28,7 @@ class View:
     depths: Array  # (height, width) along the camera's Z; 0 where nothing was measured
     pose: Array = field(default_factory=lambda: np.eye(4))  # rigid, from the camera to the scan
     mask: Array | None = None  # (height, width) True on the object, also where depth is missing
+    is_posed: bool = False  # whether the user gave `pose`, so that the scan is in the world frame
 
     @property
     def position(self) -> Array:

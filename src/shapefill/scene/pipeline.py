@@ -16,7 +16,7 @@ from shapefill.errors import InputError, NoFit
 from shapefill.geometry.arrays import Array
 from shapefill.geometry.sampling import sample_indices
 from shapefill.geometry.shape import Shape
-from shapefill.io.frames import Frame, load_frame
+from shapefill.io.frames import Frame, load_frames
 from shapefill.pipelines.object import complete_shapes
 from shapefill.priors.base import GeneralBackend, Prior
 from shapefill.priors.registry import create_backend, get_shipped_prior, load_prior
@@ -44,6 +44,7 @@ def complete_scene(
     color: Any = None,
     intrinsics: Any = None,
     depth_scale: float | None = None,
+    camera_pose: Any = None,
     up: str | ArrayLike | None = None,
     sensor: str | ArrayLike | None = None,
     seed: int = 0,
@@ -81,7 +82,7 @@ def complete_scene(
     start_time = time.perf_counter()
     options = Options(up=up, sensor=sensor, seed=seed, device=device, progress=progress)
     loaded_prior = get_shipped_prior(DEFAULT_PRIOR) if prior is None else load_prior(prior)
-    loaded = load_frame(frame, intrinsics, depth_scale, mask, color)
+    (loaded,) = load_frames(frame, intrinsics, depth_scale, mask, color, camera_pose)
     if isinstance(prior, str | Path):
         loaded.input_paths.append(Path(prior).absolute())
 
@@ -127,7 +128,7 @@ def complete_scene(
 def segment_frame(frame: Frame, options: Options) -> SceneSegmentation:
     """Return a segmentation that has at least one object, or raise InputError."""
     sensor = frame.shape.sensor if options.sensor is None else options.sensor_position
-    if frame.shape.views and sensor is not None and sensor.any():
+    if frame.shape.views and sensor is not None and np.any(sensor != frame.shape.sensor):
         raise InputError("the camera of a depth image is at the origin; omit `sensor`")
     rng = np.random.default_rng(options.seed)
     segmentation = segment_scene(frame.shape.points, frame.labels, sensor, options.up_vector, rng)
