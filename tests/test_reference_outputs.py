@@ -1,13 +1,20 @@
 """Seeded outputs of each kind of prior, pinned so that a refactoring cannot change them unnoticed.
 
-After an intended change, run `python tests/test_reference_outputs.py` to record them again.
+After an intended change, `python tests/test_reference_outputs.py [PATTERN...]` records the cases
+whose names match, or all. Those that run `general` are `'volume-*' '*-mesh'`.
 """
 
+import sys
 import tempfile
+from fnmatch import fnmatch
+from functools import cache
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pytest
+import torch
+import trimesh
 from scipy.spatial import KDTree
 
 import shapefill
@@ -33,9 +40,31 @@ def append_uncertainty(result):
     return np.column_stack([result.points, result.uncertainty])
 
 
-def complete_chair(**options):
-    result = shapefill.complete(CHAIR_SCAN, "chair", **options)
+def get_generated_points(result):
     return append_uncertainty(result)[~result.observed]
+
+
+def get_generated_vertices(result):
+    mesh, fields = result.mesh, result.mesh.vertex_attributes
+    assert mesh.is_volume
+    return np.column_stack([mesh.vertices, fields["uncertainty"]])[fields["observed"] == 0]
+
+
+@cache
+def complete_chair(**options):
+    return shapefill.complete(CHAIR_SCAN, "chair", **options)
+
+
+@cache
+def complete_mug():
+    return shapefill.complete(CHAIR_SCAN.with_name("mug-scan.ply"), "general", up="z")
+
+
+def complete_partial_mesh():
+    mesh = trimesh.creation.icosphere(3).apply_scale([1.0, 0.7, 0.5])
+    mesh.update_faces(mesh.triangles_center @ [1, 0.5, 1] > -0.3)
+    mesh.remove_unreferenced_vertices()
+    return shapefill.complete(mesh, "general", up="z")
 
 
 def complete_spine(directory):
@@ -46,18 +75,30 @@ def complete_spine(directory):
 
 
 CASES = {
-    "points-complete": lambda directory: complete_chair(),
-    "points-complete-resampled": lambda directory: complete_chair(up="z", points=2048),
+    "points-complete": lambda directory: get_generated_points(complete_chair()),
+    "points-complete-resampled": lambda directory: get_generated_points(
+        complete_chair(up="z", points=2048)
+    ),
+    "points-mesh": lambda directory: get_generated_vertices(complete_chair(up="z", points=2048)),
     "points-generate": lambda directory: generate_shape("chair", directory),
     "octree-complete": complete_spine,
     "octree-generate": lambda directory: generate_shape("lumbar-spine", directory),
+    "volume-complete": lambda directory: get_generated_points(complete_mug()),
+    "volume-cloud-to-mesh": lambda directory: get_generated_vertices(complete_mug()),
+    "volume-partial-mesh": lambda directory: get_generated_vertices(complete_partial_mesh()),
 }
+
+
+def compute_output(name, directory):
+    """Run a case in float32. A CPU with bfloat16 would move points by up to 0.8% of the size."""
+    with patch("shapefill.models.devices.select_compute_dtype", return_value=torch.float32):
+        return CASES[name](directory)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_output_matches_reference(name, tmp_path):
-    actual = CASES[name](tmp_path)
+    actual = compute_output(name, tmp_path)
     with np.load(REFERENCE_PATH) as references:
         expected, expected_count = references[name], references[f"{name}.count"]
     diagonal = np.linalg.norm(np.ptp(expected[:, :3], axis=0))
@@ -65,15 +106,18 @@ def test_output_matches_reference(name, tmp_path):
     assert KDTree(actual).query(expected)[0].mean() < TOLERANCE * diagonal
 
 
-def record_references():
-    references = {}
-    for name, compute_output in CASES.items():
+def record_references(patterns):
+    with np.load(REFERENCE_PATH) as stored:
+        references = dict(stored)
+    for name in CASES:
+        if not any(fnmatch(name, pattern) for pattern in patterns):
+            continue
         with tempfile.TemporaryDirectory() as directory:
-            output = compute_output(Path(directory))
+            output = compute_output(name, Path(directory))
         indices = np.linspace(0, len(output) - 1, STORED_POINT_COUNT).astype(int)
         references |= {name: output[indices].astype(np.float32), f"{name}.count": len(output)}
     np.savez_compressed(REFERENCE_PATH, **references)
 
 
 if __name__ == "__main__":
-    record_references()
+    record_references(sys.argv[1:] or ["*"])

@@ -1,10 +1,12 @@
-"""Users' files from version 0.1 still work, and invalid prior files get a clear error.
+"""Users' files from earlier releases still work, and invalid prior files get a clear error.
 
 Commit 2fb0cdf wrote everything in tests/data/version-0.1; never regenerate it with a later one.
+The same holds for tests/data/commit-0ef8b4c.
 The priors were trained briefly on `training_shapes`. The run was interrupted after three steps.
 """
 
 import json
+import shutil
 import tarfile
 from pathlib import Path
 
@@ -12,6 +14,8 @@ import numpy as np
 import pytest
 import safetensors
 import safetensors.numpy
+import trimesh
+from scene_fixtures import make_scene
 from training_runs import TINY_POINT_NETWORK, StepClock, run_train_command
 from training_shapes import build_chair, write_organs
 
@@ -23,6 +27,7 @@ from shapefill.priors.storage import compute_checksum, save_prior
 from shapefill.training.sources import extract_outer_surface
 
 DATA_DIRECTORY = Path(__file__).parents[1] / "data/version-0.1"
+LATER_DATA_DIRECTORY = DATA_DIRECTORY.with_name("commit-0ef8b4c")
 STORED_KINDS = ("points", "octree")
 
 
@@ -38,9 +43,9 @@ def write_raw_prior(path, header, arrays):
     return path
 
 
-@pytest.mark.parametrize("kind", STORED_KINDS)
+@pytest.mark.parametrize("kind", [*STORED_KINDS, "volume"])
 def test_stored_prior_loads_without_loss(kind, tmp_path):
-    path = DATA_DIRECTORY / f"{kind}.safetensors"
+    path = (LATER_DATA_DIRECTORY if kind == "volume" else DATA_DIRECTORY) / f"{kind}.safetensors"
     save_prior(load_prior(path), tmp_path / "copy.safetensors")
     np.testing.assert_equal(read_raw_prior(tmp_path / "copy.safetensors"), read_raw_prior(path))
 
@@ -64,6 +69,21 @@ def test_stored_octree_prior_completes_a_scan(tmp_path):
     result = shapefill.complete(scan, DATA_DIRECTORY / "octree.safetensors", up="z", force=True)
     assert result.mesh.is_watertight
     assert result.mesh.extents.max() == pytest.approx(np.ptp(surface, axis=0).max(), rel=0.3)
+
+
+@pytest.mark.slow
+def test_stored_volume_prior_completes_a_scan():
+    cloud = build_chair(np.random.default_rng(9)).sample(2000, seed=0)
+    scan = cloud[cloud[:, 2] > 0.2]
+    result = shapefill.complete(scan, LATER_DATA_DIRECTORY / "volume.safetensors", up="z")
+    assert np.array_equal(result.points[result.observed], scan)
+    assert result.mesh.is_watertight and np.isfinite(result.uncertainty).all()
+
+
+def test_stored_scene_directory_is_replaced(tmp_path):
+    directory = shutil.copytree(LATER_DATA_DIRECTORY / "scene", tmp_path / "scene")
+    make_scene({3: trimesh.creation.box()}).save(directory, overwrite=True)
+    assert sorted(path.name for path in directory.iterdir()) == ["object-3.ply", "scene.json"]
 
 
 @pytest.mark.slow
