@@ -41,7 +41,7 @@ class Retrieval:
         rng, pose = np.random.default_rng(options.seed), np.eye(4)
         if not options.aligned:
             backend = PointsBackend(self.prior)
-            registration = backend.get_registration(preprocess_scan(scan, options), options)
+            registration = backend.get_registration(preprocess_scan(scan, options))
             pose = np.linalg.solve(registration.cloud.frame, registration.hypotheses[0].pose)
         observed = transform_points(np.linalg.inv(pose), rng.permutation(scan.points))
         mirrored = np.concatenate([observed, observed * MIRROR])

@@ -44,13 +44,13 @@ def prepare_scan(shape: Shape, **hints: Any) -> PreprocessedScan:
 
 
 def select_prior_name(scan: PreprocessedScan) -> str:
-    return select_prior(scan, None, scan.options).name
+    return select_prior(scan, None).name
 
 
 def check_rejection(scan: PreprocessedScan, category: str) -> str:
     backend = PointsBackend(get_shipped_prior(category))
     try:
-        return "rejected" if backend.find_rejection_reason(scan, scan.options) else "accepted"
+        return "rejected" if backend.find_rejection_reason(scan) else "accepted"
     except InputError, NoFit:
         return "rejected"
 

@@ -24,13 +24,13 @@ def main() -> None:
         for path in list_shape_files([Path(directory)]):
             scan = preprocess_scan(read_shape(path), options)
             start_time = time.process_time()
-            is_recognized = backend.recognize_scan(scan, options)
+            is_recognized = backend.score_scan(scan, must_recognize=True) is not None
             seconds.append(time.process_time() - start_time)
             recognized_count += is_recognized
             if is_recognized:
                 continue  # a recognized scan is never rejected
             try:
-                backend.complete_scan(scan, options)
+                backend.complete_scan(scan)
             except NoFit:
                 rejected_count += 1
             except InputError as error:

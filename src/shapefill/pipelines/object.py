@@ -48,8 +48,8 @@ def complete(scan: Any, prior: Prior | str | Path | None = None, **keywords: Any
     shape = convert_to_shape(scan, options.label)
     with configure_runtime():
         preprocessed = preprocess_scan(shape, options, is_single_object=is_closed_solid(shape))
-        prior = select_prior(preprocessed, requested_prior, options)
-        completion = create_backend(prior).complete_scan(preprocessed, options)
+        prior = select_prior(preprocessed, requested_prior)
+        completion = create_backend(prior).complete_scan(preprocessed)
         result = build_result(completion, preprocessed, prior.name)
     return replace(result, seconds=time.perf_counter() - start_time)
 
@@ -71,7 +71,7 @@ def complete_shapes(
         if isinstance(backend, GeneralBackend):
             completions = iter(backend.complete_clouds([scan.cloud for scan in valid], options))
         else:
-            completions = (capture_failure(backend.complete_scan, s, options) for s in valid)
+            completions = (capture_failure(backend.complete_scan, s) for s in valid)
         for scan in scans:
             outcome = next(completions) if isinstance(scan, PreprocessedScan) else scan
             if isinstance(outcome, Completion):

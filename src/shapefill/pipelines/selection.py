@@ -1,5 +1,8 @@
 """Selection of the prior for a scan."""
 
+from dataclasses import replace
+from operator import itemgetter
+
 from shapefill.completion.options import Options
 from shapefill.completion.preprocessing import PreprocessedScan
 from shapefill.errors import InputError
@@ -34,21 +37,28 @@ def validate_options(options: Options, prior: Prior | None) -> None:
         raise InputError(f"prior {prior.name!r} {conflict}")
 
 
-def select_prior(scan: PreprocessedScan, requested: Prior | None, options: Options) -> Prior:
+def select_prior(scan: PreprocessedScan, requested: Prior | None) -> Prior:
     """Return `requested`, or the shipped prior that recognizes `scan`, or the general prior.
 
     Options that the general prior lacks, such as a paper's method, select the lowest score instead.
     """
     if requested:
         return requested
-    options.progress("selecting a prior", 0)
+    scan.options.progress("selecting a prior", 0)
+    options = replace(scan.options, points=None)  # the output's size says nothing of the category
     shipped = map(get_shipped_prior, list_shipped_priors())
-    backends = {p: create_backend(p) for p in shipped if not find_option_conflict(p.kind, options)}
+    candidates = [prior for prior in shipped if not find_option_conflict(prior.kind, options)]
     general = get_shipped_prior(GENERAL_PRIOR)
-    if general in backends:
-        return next((p for p, b in backends.items() if b.recognize_scan(scan, options)), general)
-    scores = {prior: backend.score_scan(scan, options) for prior, backend in backends.items()}
-    applicable = {prior: score for prior, score in scores.items() if score is not None}
-    if not applicable:
+    must_recognize = general in candidates
+    scores = ((create_backend(p).score_scan(scan, must_recognize), p) for p in candidates)
+    matches = ((score, prior) for score, prior in scores if score is not None)
+    best = (
+        next(matches, (0, general))
+        if must_recognize
+        else min(matches, key=itemgetter(0), default=None)
+    )
+    if best is None:
         raise InputError("no shipped prior suits this scan with these options; set `prior`")
-    return min(applicable, key=applicable.__getitem__)
+    if conflict := find_option_conflict((prior := best[1]).kind, scan.options):
+        raise InputError(f"the scan suits prior {prior.name!r}, which {conflict} or set `prior`")
+    return prior

@@ -47,13 +47,13 @@ class Prior[Metadata = Any]:
 class PriorBackend(Protocol):
     """Inference with one prior. Its constructor takes the `Prior`."""
 
-    def recognize_scan(self, scan: PreprocessedScan, options: Options) -> bool:
-        """Return whether there is strong evidence that `scan` is of the prior's category."""
+    def score_scan(self, scan: PreprocessedScan, must_recognize: bool) -> float | None:
+        """Return the registration error in the scan's RMS radii, or None if inapplicable.
 
-    def score_scan(self, scan: PreprocessedScan, options: Options) -> float | None:
-        """Return the registration error in the scan's RMS radii, or None if inapplicable."""
+        With `must_recognize`, a prior applies only given strong evidence of its category.
+        """
 
-    def complete_scan(self, scan: PreprocessedScan, options: Options) -> Completion:
+    def complete_scan(self, scan: PreprocessedScan) -> Completion:
         """Return the complete shape in the scan's frame and units, or raise `NoFit`."""
 
     def generate_shapes(

@@ -133,6 +133,11 @@ def test_selection_and_completion_share_one_registration(result, scan, monkeypat
     assert [spy.call_count for spy in spies.values()] == [1, 1, 1]
 
 
+def test_points_option_does_not_give_a_sweep_to_an_object_prior(scan):
+    with pytest.raises(InputError, match="'lumbar-spine', which returns a mesh; omit `points`"):
+        shapefill.complete(scan, points=2048)
+
+
 def test_completion_tolerates_false_echoes_dropouts_and_outliers(spine, prior):
     config = SweepConfig(
         depth=45, width=75, dropout_count=3, drift=1, noise=1, false_echo_fraction=0.04
@@ -173,7 +178,7 @@ def test_four_long_vertebrae_get_four_labels_and_a_note(scan, scan_levels, prior
 
 
 def test_sixth_level_of_a_template_does_not_raise_the_pose_cost(scan, prior):
-    registration = registration_module.register_scan(preprocess_points(scan), prior, Options())
+    registration = registration_module.get_registration(preprocess_points(scan), prior)
     hypothesis = registration.hypotheses[0]
     part_indices = hypothesis.part_indices.copy()
     part_indices[hypothesis.part_indices == 4] = 5
@@ -288,9 +293,8 @@ def test_foreign_scan_is_not_recognized_and_runs_no_network(prior, name, monkeyp
     monkeypatch.delattr(stages, "predict_coarse_shape")
     points = FOREIGN_SCANS[name] / np.sqrt(FOREIGN_SCANS[name].var(axis=0).sum())
     for radius in (0.05, 3.5, 50):
-        assert not create_backend(prior).recognize_scan(
-            preprocess_points(radius * points), Options()
-        )
+        scan = preprocess_points(radius * points)
+        assert create_backend(prior).score_scan(scan, must_recognize=True) is None
 
 
 def test_sparse_sweep_is_not_rejected_as_smooth(scan, prior):
@@ -312,7 +316,7 @@ def test_too_few_points_raise_input_error(scan, prior):
 
 def test_score_is_lowest_for_a_sweep(scan, prior):
     sweep, sphere, building = (
-        create_backend(prior).score_scan(preprocess_points(points), Options())
+        create_backend(prior).score_scan(preprocess_points(points), must_recognize=False)
         for points in (scan, FOREIGN_SCANS["sphere"], FOREIGN_SCANS["building"])
     )
     assert sweep < min(0.07, sphere) and building == np.inf

@@ -26,8 +26,8 @@ def test_trial_features_reproduce_the_uncertainty_of_the_backends_completion():
     completions = []
 
     class RecordingBackend(PointsBackend):
-        def run_inference(self, scan, options):
-            completion, posterior = super().run_inference(scan, options)
+        def run_inference(self, scan):
+            completion, posterior = super().run_inference(scan)
             completions.append(completion)
             return completion, posterior
 

@@ -76,7 +76,7 @@ def test_selection_registers_only_the_prior_of_the_category(category):
     template = get_shipped_prior(category).arrays["templates"][0].astype(float)
     points = scan_surface(upsample_points(template, 4000, np.random.default_rng(0)))
     scan = prepare_scan(100 * points @ ROTATION.T, up=ROTATION[:, 2])
-    assert select_prior(scan, None, scan.options).name == category
+    assert select_prior(scan, None).name == category
     assert [name for name in CATEGORIES if get_shipped_prior(name) in scan.registrations] == [
         category
     ]
@@ -86,20 +86,20 @@ def test_selection_registers_only_the_prior_of_the_category(category):
 def test_foreign_object_is_neither_recognized_nor_registered(up):
     scan = prepare_scan(scan_can(), up=up)
     for prior in map(get_shipped_prior, CATEGORIES):
-        assert not PointsBackend(prior).recognize_scan(scan, scan.options)
+        assert PointsBackend(prior).score_scan(scan, must_recognize=True) is None
         assert prior not in scan.registrations
 
 
 def test_degenerate_scan_is_left_to_other_priors():
     scan = prepare_scan(np.random.default_rng(0).random((500, 3)))
-    assert not PointsBackend(get_shipped_prior("chair")).recognize_scan(scan, scan.options)
+    assert PointsBackend(get_shipped_prior("chair")).score_scan(scan, must_recognize=True) is None
 
 
 @pytest.mark.parametrize("category", ["airplane", "car", "table"])
 def test_prior_of_another_category_refuses_a_chair(category):
     scan = prepare_scan(CHAIR_SCAN)
     with pytest.raises(NoFit, match=r"not of that category .*`up`.*; `prior='general'`"):
-        PointsBackend(get_shipped_prior(category)).complete_scan(scan, scan.options)
+        PointsBackend(get_shipped_prior(category)).complete_scan(scan)
 
 
 @pytest.mark.slow
@@ -114,11 +114,11 @@ def test_users_prior_is_judged_by_its_registration_error_alone():
         car, arrays=car.arrays | {"templates": car.arrays["templates"] * np.float16(0.99)}
     )
     scan = prepare_scan(CHAIR_SCAN, up="z")
-    registration = PointsBackend(prior).get_registration(scan, scan.options)
+    registration = PointsBackend(prior).get_registration(scan)
     for ratio, is_refused in ((0.8, True), (1.3, False)):
         metadata = structs.replace(prior.metadata, max_error=ratio * registration.error)
         limited = replace(prior, metadata=metadata)
         scan.registrations[limited] = registration
-        reason = PointsBackend(limited).find_rejection_reason(scan, scan.options)
+        reason = PointsBackend(limited).find_rejection_reason(scan)
         assert ("registration error" in reason) if is_refused else reason is None
         assert (compute_fit(registration, limited, None) < 0.2) == is_refused

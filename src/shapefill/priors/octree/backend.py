@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-from shapefill.completion.options import Options
 from shapefill.completion.preprocessing import PreprocessedScan
 from shapefill.completion.result import Completion
 from shapefill.errors import InputError
@@ -10,7 +9,7 @@ from shapefill.geometry.shape import Shape
 from shapefill.priors.octree.config import OctreePrior
 from shapefill.priors.octree.inference.normalization import has_enough_points
 from shapefill.priors.octree.inference.recognition import recognize_registered_scan
-from shapefill.priors.octree.inference.registration import register_scan, validate_registration
+from shapefill.priors.octree.inference.registration import get_registration, validate_registration
 from shapefill.progress import Progress
 
 
@@ -20,20 +19,18 @@ class OctreeBackend:
 
     prior: OctreePrior
 
-    def score_scan(self, scan: PreprocessedScan, options: Options) -> float | None:
-        if options.aligned or not has_enough_points(scan.shape):
+    def score_scan(self, scan: PreprocessedScan, must_recognize: bool) -> float | None:
+        if scan.options.aligned or not has_enough_points(scan.shape):
             return None
-        return register_scan(scan, self.prior, options).coarse_error
+        registration = get_registration(scan, self.prior)
+        if must_recognize and not recognize_registered_scan(registration, scan.options):
+            return None
+        return registration.coarse_error
 
-    def recognize_scan(self, scan: PreprocessedScan, options: Options) -> bool:
-        """Return whether there is strong evidence that `scan` is of the prior's category."""
-        if options.aligned or not has_enough_points(scan.shape):
-            return False
-        return recognize_registered_scan(register_scan(scan, self.prior, options), options)
-
-    def complete_scan(self, scan: PreprocessedScan, options: Options) -> Completion:
+    def complete_scan(self, scan: PreprocessedScan) -> Completion:
+        options = scan.options
         options.progress("registering", 0)
-        registration = register_scan(scan, self.prior, options)
+        registration = get_registration(scan, self.prior)
         if registration.normalized.is_size_plausible and not registration.hypotheses:
             from shapefill.priors.octree.inference.generation import get_networks
             from shapefill.priors.octree.inference.pose_scoring import describe_up_contradiction

@@ -23,7 +23,7 @@ from shapefill.priors.octree.inference.normalization import MIN_SCAN_POINTS
 from shapefill.priors.octree.inference.pose_scoring import REJECTION_REASONS
 from shapefill.priors.octree.inference.registration import (
     get_anatomy,
-    register_scan,
+    get_registration,
     validate_registration,
 )
 from shapefill.priors.octree.spine.measurements import SpineMeasurer, fit_interval_factors
@@ -51,7 +51,7 @@ class Trial(NamedTuple):
 def run_trial(scan: Points, truth: Points, prior: OctreePrior, device: str) -> Trial | None:
     """Complete `scan` without rejection. Return None if there is no result."""
     options = Options(force=True, device=device)
-    registration = register_scan(PreprocessedScan(Shape(scan), options), prior, options)
+    registration = get_registration(PreprocessedScan(Shape(scan), options), prior)
     try:
         validate_registration(registration, options)
         inference = run_inference(registration, options, validate=False)

@@ -92,7 +92,7 @@ def run_trial(
     scan_points = simulate_object_scan(Shape(truth), mode, rng, noise).points
     options = replace(options, points=POINT_COUNT, force=True, seed=int(rng.integers(2**63)))
     scan = preprocess_scan(Shape(scan_points), options)
-    completion, posterior = backend.run_inference(scan, options)
+    completion, posterior = backend.run_inference(scan)
     assert completion.shape
     points, is_observed = completion.shape.points, completion.shape.fields["observed"] == 1
     generated = transform_points(np.linalg.inv(completion.pose), points[~is_observed])
@@ -100,7 +100,7 @@ def run_trial(
     dense = np.concatenate([truth, upsample_points(truth, max(POINT_COUNT - len(truth), 0), rng)])
     errors = compute_nearest_distances(points, dense) / get_scale(completion.pose)
     return Trial(
-        backend.get_registration(scan, options).error,
+        backend.get_registration(scan).error,
         score_completion(points, truth)["cd"],
         score_completion(scan_points, truth)["cd"],
         posterior.compute_features(generated),

@@ -21,14 +21,11 @@ class VolumeBackend:
 
     prior: VolumePrior
 
-    def recognize_scan(self, scan: PreprocessedScan, options: Options) -> bool:
-        return False
-
-    def score_scan(self, scan: PreprocessedScan, options: Options) -> float | None:
+    def score_scan(self, scan: PreprocessedScan, must_recognize: bool) -> float | None:
         return None
 
-    def complete_scan(self, scan: PreprocessedScan, options: Options) -> Completion:
-        return self.complete_clouds([scan.cloud], options)[0]
+    def complete_scan(self, scan: PreprocessedScan) -> Completion:
+        return self.complete_clouds([scan.cloud], scan.options)[0]
 
     def complete_clouds(
         self, clouds: Sequence[NormalizedCloud], options: Options

@@ -99,7 +99,7 @@ def run_trial(
     scan = simulate_object_scan(truth, "view", rng, rng.uniform(0, MAX_NOISE))
     scan = Shape(add_drift(scan.points, truth, rng), sensor=scan.sensor if has_hints else None)
     options = Options(up="z" if has_hints else None, force=True, device=device)
-    solid = backend.complete_scan(preprocess_scan(scan, options), options).solid
+    solid = backend.complete_scan(preprocess_scan(scan, options)).solid
     assert solid
     mesh = build_mesh(solid, scan, np.ones(len(scan.points), bool), None)
     true_points, points = (sample_surface(one, TRUTH_POINT_COUNT, rng)[0] for one in (truth, mesh))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from shapefill.completion.options import Options
-from shapefill.completion.preprocessing import PreprocessedScan
+from shapefill.completion.preprocessing import PreprocessedScan, get_sensor
 from shapefill.errors import InputError, NoFit
 from shapefill.geometry.arrays import Array
 from shapefill.geometry.shape import Shape
@@ -110,7 +110,7 @@ def build_hints(
         up=options.up_vector,
         part_indices=tuple(index for index, label in enumerate(labels) if label in options.parts),
     )
-    sensor = scan.sensor if options.sensor is None else options.sensor_position
+    sensor = get_sensor(scan, options)
     if sensor is not None and get_anatomy(prior).has_fixed_view:
         hints = replace(hints, sensor=(sensor - normalized.center) / normalized.unit)
     if not normalized.is_unit_exact and not options.size:
@@ -118,9 +118,10 @@ def build_hints(
     return hints
 
 
-def register_scan(scan: PreprocessedScan, prior: OctreePrior, options: Options) -> Registration:
+def get_registration(scan: PreprocessedScan, prior: OctreePrior) -> Registration:
     """Return the registration of `scan` to `prior`, cached in `scan.registrations`."""
     if prior not in scan.registrations:
+        options = scan.options
         normalized = normalize_scan(scan.shape, prior, get_templates(prior).radius, options)
         hints = build_hints(scan.shape, normalized, prior, options)
         scan.registrations[prior] = Registration(
