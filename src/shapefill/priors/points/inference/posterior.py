@@ -1,6 +1,8 @@
 """A point prior's posterior over complete shapes, given a registered scan."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numpy.random import Generator
@@ -12,7 +14,8 @@ from shapefill.completion.uncertainty import predict_uncertainty
 from shapefill.errors import InputError
 from shapefill.geometry.arrays import Array, Points
 from shapefill.geometry.distances import compute_nearest_distances
-from shapefill.geometry.transforms import MIRROR, transform_points
+from shapefill.geometry.transforms import MIRROR, get_scale, transform_points
+from shapefill.geometry.views import compute_clearance
 from shapefill.models.devices import select_device
 from shapefill.priors.networks import get_network
 from shapefill.priors.points.config import PointsPrior, UncertaintyCalibration
@@ -43,7 +46,7 @@ class Posterior:
     symmetries: Array  # (s, 3) signs of the reflections that the category may be invariant under
     observed_points: Points  # a subset of the scan, without floor and outliers
     conditioning_points: Points  # the evenly distributed subset that the network is given
-    sensor: Array | None
+    mask_free_space: Callable[[Points], Array]  # True for the points that a ray passed through
     ensemble: SampleEnsemble
     density: Density
     calibration: UncertaintyCalibration
@@ -82,12 +85,6 @@ class Posterior:
 
         return SurfaceEstimate(self.carve_free_space(surface), refine_generated)
 
-    def mask_free_space(self, points: Points) -> Array:
-        """Return the (n,) mask of `points` that the sensor's rays passed through."""
-        if self.sensor is None:
-            return np.zeros(len(points), dtype=bool)
-        return mask_free_space(points, self.observed_points, self.sensor, FREE_SPACE_MARGIN)
-
     def carve_free_space(self, points: Points) -> Points:
         return points[~self.mask_free_space(points)]
 
@@ -114,7 +111,7 @@ def infer_posterior(
     to_prior = np.linalg.inv(
         refine_pose(registration, prior, predict_density, rng) if is_pose_estimated else cloud.frame
     )
-    observed, scan, sensor = transform_to_prior(cloud, to_prior, options.aligned)
+    observed, scan = transform_to_prior(cloud, to_prior, options.aligned)
     options.progress("sampling", 0.6)
     density = predict_density(scan, symmetries)
     sizes = (ENSEMBLE_SIZE, ENSEMBLE_POINT_COUNT, ENSEMBLE_STEP_COUNT)
@@ -126,7 +123,7 @@ def infer_posterior(
         symmetries=symmetries,
         observed_points=observed,
         conditioning_points=scan,
-        sensor=sensor,
+        mask_free_space=partial(mask_crossed_points, cloud, to_prior),
         ensemble=SampleEnsemble(samples),
         density=density,
         calibration=prior.metadata.uncertainty,
@@ -135,14 +132,26 @@ def infer_posterior(
 
 def transform_to_prior(
     cloud: NormalizedCloud, to_prior: Array, is_aligned: bool
-) -> tuple[Points, Points, Array | None]:
-    """Return all points, the conditioning points and the sensor, under the (4, 4) `to_prior`."""
+) -> tuple[Points, Points]:
+    """Return all points and the conditioning points, under the (4, 4) `to_prior`."""
     scan = transform_points(to_prior, cloud.even[:CONDITIONING_POINT_COUNT])
     if is_aligned:
         validate_aligned_scan(scan)
-    sensor = cloud.hints.sensor
-    sensor = None if sensor is None else transform_points(to_prior, sensor[None])[0]
-    return transform_points(to_prior, cloud.points), scan, sensor
+    return transform_points(to_prior, cloud.points), scan
+
+
+def mask_crossed_points(cloud: NormalizedCloud, to_prior: Array, points: Points) -> Array:
+    """Return the (n,) mask of `points`, in the prior's frame, that are in observed free space."""
+    if cloud.views:
+        to_scan = np.linalg.inv(to_prior @ cloud.frame)
+        clearances = compute_clearance(cloud.views, transform_points(to_scan, points))
+        return clearances > FREE_SPACE_MARGIN * get_scale(to_scan)
+    if cloud.hints.sensor is None or not len(points):
+        return np.zeros(len(points), dtype=bool)
+    observed, sensor = (
+        transform_points(to_prior, p) for p in (cloud.points, cloud.hints.sensor[None])
+    )
+    return mask_free_space(points, observed, sensor[0], FREE_SPACE_MARGIN)
 
 
 def validate_aligned_scan(scan: Points) -> None:

@@ -1,5 +1,7 @@
 """Completion by NSDS. The network is never conditioned on the scan, even for the pose."""
 
+from functools import partial
+
 import numpy as np
 import torch
 from numpy.random import Generator
@@ -16,9 +18,9 @@ from shapefill.priors.networks import get_network
 from shapefill.priors.points.config import PointsPrior
 from shapefill.priors.points.inference.ensemble import SampleEnsemble
 from shapefill.priors.points.inference.posterior import (
-    FREE_SPACE_MARGIN,
     Posterior,
     get_symmetries,
+    mask_crossed_points,
     transform_to_prior,
 )
 from shapefill.priors.points.inference.registration import RegistrationResult
@@ -26,7 +28,6 @@ from shapefill.priors.points.model.denoiser import SIGMA_DATA, PointDenoiser
 from shapefill.priors.points.model.density import Density
 from shapefill.priors.points.model.grid import splat_points
 from shapefill.priors.points.model.sampling import convert_to_tensor
-from shapefill.simulation.visibility import mask_free_space
 
 UNCERTAINTY_SCALE = 1.15  # the prior's regression is fitted to conditioned samples, which err less
 
@@ -55,12 +56,11 @@ def run_nsds(
     network = get_network(prior, PointDenoiser, select_device(options.device))
     cloud = registration.cloud
     to_prior = np.linalg.inv(cloud.frame if options.aligned else registration.hypotheses[0].pose)
-    observed, scan, sensor = transform_to_prior(cloud, to_prior, options.aligned)
+    observed, scan = transform_to_prior(cloud, to_prior, options.aligned)
 
     symmetries = get_symmetries(prior) if settings.mirror else np.empty((0, 3))
     images = (symmetries[:, None] * scan).reshape(-1, 3)
-    if sensor is not None and len(images):
-        images = images[~mask_free_space(images, observed, sensor, FREE_SPACE_MARGIN)]
+    images = images[~mask_crossed_points(cloud, to_prior, images)]
     guide_points = select_guide_points(np.concatenate([scan, images]), settings, rng)
     clouds = sample_nsds(
         settings.denoiser or network,
@@ -80,7 +80,7 @@ def run_nsds(
         symmetries=symmetries,
         observed_points=observed,
         conditioning_points=scan,
-        sensor=sensor,
+        mask_free_space=partial(mask_crossed_points, cloud, to_prior),
         ensemble=SampleEnsemble(runs),
         density=Density((grid / grid.sum()).cpu().numpy(), network.extent.cpu().numpy()),
         calibration=prior.metadata.uncertainty,
