@@ -1,5 +1,7 @@
 """Completing any object with the general prior."""
 
+import pickle
+
 import numpy as np
 import pytest
 import trimesh
@@ -33,6 +35,16 @@ def test_box_is_completed_without_any_option(result):
     box = result.summary()["oriented_box"]
     np.testing.assert_allclose(np.sort(box["extents"]), np.sort(BOX_EXTENTS), rtol=0.2)
     np.testing.assert_allclose(box["center"], 0, atol=0.15)
+
+
+@pytest.mark.slow
+def test_cloud_is_sampled_on_first_use_from_the_scan_as_it_was(general):
+    buffer = SCAN.copy()
+    result = shapefill.complete(buffer, general, up="z", progress=lambda stage, fraction: None)
+    assert result.mesh.is_volume and "shape" not in vars(result)
+    buffer[:] = 0
+    restored = pickle.loads(pickle.dumps(result))
+    assert np.array_equal(restored.points[restored.observed], SCAN)
 
 
 @pytest.mark.slow

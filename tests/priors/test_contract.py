@@ -3,6 +3,7 @@
 import pickle
 import subprocess
 import sys
+from dataclasses import replace
 from functools import cache
 from pkgutil import resolve_name
 
@@ -96,7 +97,9 @@ def test_result_has_a_closed_mesh_through_the_scan(kind):
 @pytest.mark.parametrize("kind", KINDS)
 def test_result_can_be_pickled(kind):
     result = complete_scan(kind)
-    assert pickle.loads(pickle.dumps(result)).points.tobytes() == result.points.tobytes()
+    restored = pickle.loads(pickle.dumps(replace(result)))  # without its cached cloud and mesh
+    assert restored.points.tobytes() == result.points.tobytes()
+    assert restored.mesh.vertices.tobytes() == result.mesh.vertices.tobytes()
 
 
 @pytest.mark.slow

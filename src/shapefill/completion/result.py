@@ -54,8 +54,8 @@ class Result:
 
     Attributes
     ----------
-    shape
-        An object's cloud, or an anatomy's labeled mesh, with its fields.
+    shape_source
+        `shape`, or a function that builds it on first use.
     scan
         The input, as it was read.
     prior
@@ -82,7 +82,7 @@ class Result:
         Computes `measurements`.
     """
 
-    shape: Shape = field(repr=False)
+    shape_source: Shape | Callable[[], Shape] = field(repr=False)
     scan: Shape = field(repr=False)
     prior: str
     pose: Array
@@ -95,6 +95,11 @@ class Result:
     create_mesh: Callable[[], Shape] | None = field(default=None, repr=False)
     length_unit: str | None = None
     compute_measurements: Callable[[], Measurements] | None = field(default=None, repr=False)
+
+    @cached_property
+    def shape(self) -> Shape:
+        """An object's cloud, or an anatomy's labeled mesh, with its fields."""
+        return self.shape_source if isinstance(self.shape_source, Shape) else self.shape_source()
 
     @property
     def points(self) -> Points:

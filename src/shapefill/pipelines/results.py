@@ -1,5 +1,7 @@
 """From a backend's `Completion` to a `Result` with both a cloud and a closed mesh."""
 
+from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -19,6 +21,7 @@ from shapefill.geometry.transforms import get_scale, transform_points
 from shapefill.io.columns import NORMAL_FIELDS
 from shapefill.meshing.pipeline import build_mesh
 from shapefill.priors.registry import get_general_backend
+from shapefill.progress import ignore_progress
 from shapefill.segmentation.object import Segmentation
 
 MIN_SURFACE_SAMPLES = 12_000
@@ -45,18 +48,23 @@ class MeshEstimate:
 
 def build_result(completion: Completion, scan: PreprocessedScan, prior_name: str) -> Result:
     """Return the public form of `completion`, deriving the cloud or the mesh that it lacks."""
-    shape, create_mesh = completion.shape, None
+    shape: Shape | Callable[[], Shape] | None = completion.shape
+    create_mesh: Callable[[], Shape] | None = None
     measured = replace(scan.shape, sensor=get_sensor(scan.shape, scan.options))
     if completion.solid is not None:
         is_inlier = scan.segmentation.mask_inliers(scan.shape.points)
         mesh = build_mesh(completion.solid, measured, is_inlier, scan.support_plane)
-        shape, create_mesh = sample_cloud(mesh, completion.pose, scan), partial(replace, mesh)
+        shape = partial(sample_cloud, mesh, completion.pose, detach_scan(scan))
+        create_mesh = partial(replace, mesh)
     elif completion.surface_points is not None:
         # A partial of plain values keeps the result picklable.
         plane, device = scan.support_plane, scan.options.device
         create_mesh = partial(mesh_cloud, completion, measured, scan.segmentation, plane, device)
+        if completion.shape and has_normals(completion.shape):
+            create_mesh = partial(replace, mesh := create_mesh())
+            fill_normals(completion.shape, mesh)
     assert shape
-    result = Result(
+    return Result(
         shape,
         scan.shape,
         prior_name,
@@ -70,10 +78,14 @@ def build_result(completion: Completion, scan: PreprocessedScan, prior_name: str
         length_unit=completion.length_unit,
         compute_measurements=completion.compute_measurements,
     )
-    if create_mesh and all(name in shape.fields for name in NORMAL_FIELDS):
-        fill_normals(result)
-        return replace(result, create_mesh=partial(replace, result.mesh_shape))
-    return result
+
+
+def detach_scan(scan: PreprocessedScan) -> PreprocessedScan:
+    """Return a picklable copy of `scan` that keeps its segmentation and owns its points."""
+    shape = replace(scan.shape, points=scan.shape.points.copy())  # a caller may reuse its buffer
+    options, detached = replace(scan.options, progress=ignore_progress), copy(scan)
+    vars(detached).update(shape=shape, options=options, registrations={})
+    return detached
 
 
 def sample_cloud(mesh: Shape, pose: Array, scan: PreprocessedScan) -> Shape:
@@ -81,7 +93,10 @@ def sample_cloud(mesh: Shape, pose: Array, scan: PreprocessedScan) -> Shape:
     requested = scan.options.points or min(len(scan.shape.points), MAX_GENERATED_POINTS)
     points = sample_surface(mesh, max(3 * requested, MIN_SURFACE_SAMPLES), scan.options.seed)[0]
     surface = SurfaceEstimate(transform_points(np.linalg.inv(pose), points))
-    return assemble_cloud(scan, surface, MeshEstimate(mesh, pose))
+    cloud = assemble_cloud(scan, surface, MeshEstimate(mesh, pose))
+    if has_normals(cloud):
+        fill_normals(cloud, mesh)
+    return cloud
 
 
 def mesh_cloud(
@@ -100,7 +115,7 @@ def mesh_cloud(
         points[downsample_by_voxel(local, SURFACE_VOXEL_SIZE)]
     )
     options = Options(up=pose[:3, 2], device=device)
-    normalized = normalize_cloud(points, Shape(points), options)
+    normalized = normalize_cloud(points, Shape(points, views=scan.views), options)
     solid = get_general_backend().complete_clouds([normalized], options)[0].solid
     assert solid
     mesh = build_mesh(solid, scan, segmentation.mask_inliers(scan.points), support_plane)
@@ -115,11 +130,16 @@ def mesh_cloud(
     return replace(mesh, fields=mesh.fields | {"uncertainty": uncertainty})
 
 
-def fill_normals(result: Result) -> None:
-    """Give the generated points of `result` the unit normals of its mesh, in place."""
-    mesh, is_generated = result.mesh, ~result.observed
-    normals = mesh.vertex_normals[
-        find_approximate_nearest(result.points[is_generated], mesh.vertices)[1]
-    ]
+def has_normals(cloud: Shape) -> bool:
+    return all(name in cloud.fields for name in NORMAL_FIELDS)
+
+
+def fill_normals(cloud: Shape, mesh: Shape) -> None:
+    """Give the generated points of `cloud` the unit normals of `mesh`, in place."""
+    from trimesh import Trimesh
+
+    is_generated = cloud.fields["observed"] == 0
+    nearest = find_approximate_nearest(cloud.points[is_generated], mesh.points)[1]
+    normals = Trimesh(mesh.points, mesh.faces, process=False).vertex_normals[nearest]
     for name, values in zip(NORMAL_FIELDS, normals.T, strict=True):
-        result.shape.fields[name][is_generated] = values
+        cloud.fields[name][is_generated] = values
