@@ -43,6 +43,14 @@ def test_mjcf_keeps_the_frame_axes_and_a_stack_stands_still(tmp_path, unit):
     assert model.nq == 14 and displacements.max() < 0.001
     assert ElementTree.parse(tmp_path / "scene.xml").getroot().get("model") == NAME[:-1] + "_"
 
+    robot = '<worldbody><geom name="object-3" size="0.02"/></worldbody>'
+    text = f'<mujoco><compiler meshdir="assets"/><include file="objects.xml"/>{robot}</mujoco>'
+    (tmp_path / "robot.xml").write_text(text)
+    included = mujoco.MjModel.from_xml_path(str(tmp_path / "robot.xml"))
+    assert included.opt.gravity.tolist() == [0, 0, -9.81] and included.geom("object-3").condim == 3
+    np.testing.assert_allclose(included.body("shapefill-object-3").pos, centers[0], atol=1e-9)
+    np.testing.assert_allclose(included.mesh_vert, model.mesh_vert, atol=1e-6)
+
 
 @pytest.mark.slow
 def test_urdf_is_upright_and_a_stack_stands_still(tmp_path):
@@ -52,6 +60,8 @@ def test_urdf_is_upright_and_a_stack_stands_still(tmp_path):
     assert model.nq == 14 and displacements.max() < 0.002
     mass = ElementTree.parse(tmp_path / "object-7.urdf").find("link/inertial/mass").get("value")
     assert float(mass) == pytest.approx(0.2)
+    for text in (path.read_text() for path in (tmp_path / "meshes").iterdir()):
+        assert text.count("vn ") == text.count("v ") > 0
 
 
 def test_glb_has_y_up_in_meters_with_linear_colors(tmp_path):
@@ -60,7 +70,9 @@ def test_glb_has_y_up_in_meters_with_linear_colors(tmp_path):
     assert sorted(scene.geometry) == ["object-3", "object-7"]
     np.testing.assert_allclose(scene.bounds[:, 1], [0, 0.15], atol=1e-6)
     assert scene.geometry["object-3"].volume == pytest.approx(0.001, rel=1e-4)
-    assert scene.geometry["object-3"].visual.vertex_colors[0, :3].tolist() == [255, 55, 0]
+    visual = scene.geometry["object-3"].visual
+    assert visual.vertex_attributes["color"][0, :3].tolist() == [255, 55, 0]
+    assert visual.material.metallicFactor == 0
     assert extract_colors(read_shape(tmp_path / "scene.glb"))[0, :3].tolist() == [255, 128, 0]
 
 

@@ -32,5 +32,5 @@ def test_invalid_depths_give_neither_points_nor_free_space(depth):
 
 
 def test_mask_of_another_size_is_rejected():
-    with pytest.raises(shapefill.InputError, match=r"mask has shape \(2, 2\).*\(3, 4\)"):
+    with pytest.raises(shapefill.InputError, match="size 2 × 2, but the frame has 4 × 3"):
         shapefill.from_depth(np.ones((3, 4)), INTRINSICS, np.ones((2, 2)))

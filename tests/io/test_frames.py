@@ -1,8 +1,10 @@
-"""Depth images, masks, colors, intrinsics and organized clouds, as other programs save them."""
+"""Depth images, masks, colors and organized clouds, as other programs save them."""
 
 import json
+import sys
 
 import numpy as np
+import OpenEXR
 import pytest
 import tifffile
 from PIL import Image
@@ -10,14 +12,19 @@ from PIL import Image
 import shapefill
 from shapefill.errors import InputError
 from shapefill.io.frames import load_frames
-from shapefill.io.intrinsics import load_camera
 
 MATRIX = [[50.0, 0.0, 20.0], [0.0, 60.0, 16.0], [0.0, 0.0, 1.0]]
-BY_ROW, BY_COLUMN = np.ravel(MATRIX).tolist(), np.ravel(MATRIX, "F").tolist()
+BY_ROW = np.ravel(MATRIX).tolist()
 MILLIMETERS = (800 + np.arange(32 * 40).reshape(32, 40)).astype(np.uint16)
 MILLIMETERS[0, 0] = 0
 METERS = MILLIMETERS / 1000
+BIG_ENDIAN = MILLIMETERS.astype(">u2").tobytes()
 EXPECTED = shapefill.from_depth(METERS, MATRIX).points
+
+
+def write_exr(path, **channels):
+    arrays = {name: values.astype(np.float32) for name, values in channels.items()}
+    OpenEXR.File({}, arrays).write(str(path))
 
 
 def load_frame(*arguments, **keywords):
@@ -32,7 +39,18 @@ def load_frame(*arguments, **keywords):
         ("a.tif", lambda path: Image.fromarray(MILLIMETERS).save(path, compression="tiff_lzw")),
         ("a.tiff", lambda path: tifffile.imwrite(path, METERS)),
         ("a.TIFF", lambda path: tifffile.imwrite(path, METERS.astype(np.float32))),
+        ("a.pgm", lambda path: path.write_bytes(b"P5 40 32 4095\n" + BIG_ENDIAN)),
+        ("a.pgm", lambda path: path.write_bytes(b"P5 40 32 65535\n" + BIG_ENDIAN)),
+        (
+            "a.pgm",
+            lambda path: np.savetxt(path, MILLIMETERS, "%d", header="P2 40 32 3000", comments=""),
+        ),
+        ("a.pfm", lambda path: Image.fromarray(METERS.astype(np.float32)).save(path)),
+        ("a.exr", lambda path: write_exr(path, R=METERS)),
+        ("a.exr", lambda path: write_exr(path, R=METERS, G=METERS, B=METERS, A=0 * METERS + 1)),
+        ("a.exr", lambda path: write_exr(path, R=METERS / 9, Z=np.where(METERS, METERS, 1e10))),
         ("a.npy", lambda path: np.save(path, METERS)),
+        ("a.npy", lambda path: np.save(path, METERS[None])),
         ("a.npy", lambda path: np.save(path, MILLIMETERS[..., None])),
         ("a.npy", lambda path: np.save(path, MILLIMETERS.astype(np.float32))),
     ],
@@ -55,23 +73,6 @@ def test_scan_from_integer_depths_keeps_its_unit():
     frame = load_frame(shapefill.from_depth(MILLIMETERS, MATRIX))
     np.testing.assert_allclose(frame.shape.points * frame.meters_per_unit, EXPECTED)
     assert frame.meters_per_unit == 0.001
-
-
-@pytest.mark.parametrize(
-    ("name", "text"),
-    [
-        ("camera.json", json.dumps({"fx": 50, "fy": 60, "cx": 20, "cy": 16})),
-        ("scene_camera.json", json.dumps({"1": {"cam_K": [1] * 9}, "36": {"cam_K": BY_ROW}})),
-        ("open3d.json", json.dumps({"width": 40, "height": 32, "intrinsic_matrix": BY_COLUMN})),
-        ("parameters.json", json.dumps({"intrinsic": {"intrinsic_matrix": BY_COLUMN}})),
-        ("ros.yaml", f"image_width: 40\ncamera_matrix:\n  rows: 3\n  data: {BY_ROW}\n"),
-        ("ros1.txt", f"height: 32\nwidth: 40\nK: {BY_ROW}\n---\n"),
-        ("ros2.yaml", "k:\n" + "".join(f"- {value}\n" for value in BY_ROW) + "---\n"),
-    ],
-)
-def test_camera_file_gives_the_matrix(tmp_path, name, text):
-    (tmp_path / name).write_text(text)
-    assert load_camera(str(tmp_path / name), "000036").matrix.tolist() == MATRIX
 
 
 @pytest.mark.parametrize(
@@ -113,7 +114,10 @@ def test_organized_pcd_gets_its_depth_image_mask_and_colors(tmp_path):
         ({"mask": np.ones((32, 40, 1)) * [1, 2, 3]}, "`mask` is a color image"),
         ({"color": np.ones((8, 8, 3))}, "`color` has size 8 × 8"),
         ({"sources": 0 * MILLIMETERS}, "the frame is empty"),
-        ({"sources": MILLIMETERS * 0.999}, "too far for meters"),
+        ({"sources": MILLIMETERS * 0.999}, "implausible; set `depth_scale`"),
+        ({"depth_scale": 1000}, "implausible; set `depth_scale`"),
+        ({"sources": MILLIMETERS // 500}, "implausible; set `depth_scale`"),
+        ({"sources": np.ones((32, 40, 3), np.uint8)}, "like a color image"),
         ({"sources": MILLIMETERS.astype(np.uint8)}, "8-bit"),
         ({"sources": EXPECTED, "intrinsics": None, "mask": MILLIMETERS > 0}, "unorganized"),
     ],
@@ -123,16 +127,39 @@ def test_invalid_input_names_its_cause(arguments, message):
         load_frame(**{"sources": MILLIMETERS, "intrinsics": MATRIX} | arguments)
 
 
-def test_intrinsics_of_another_resolution_are_rejected(tmp_path):
-    (tmp_path / "a.json").write_text(json.dumps({"cam_K": BY_ROW, "width": 80, "height": 64}))
-    with pytest.raises(InputError, match="are for 80 × 64 pixels"):
-        load_frame(MILLIMETERS, tmp_path / "a.json")
+def test_exr_without_its_library_names_the_extra(tmp_path, monkeypatch):
+    write_exr(tmp_path / "a.exr", Z=METERS)
+    monkeypatch.setitem(sys.modules, "OpenEXR", None)
+    with pytest.raises(InputError, match=r"shapefill\[exr\]"):
+        load_frame(tmp_path / "a.exr", MATRIX)
 
 
-@pytest.mark.parametrize("key", ["D: ", "d: ", "distortion_coefficients:\n  data: "])
-def test_camera_with_lens_distortion_is_rejected(tmp_path, key):
-    (path := tmp_path / "ros.yaml").write_text(f"K: {BY_ROW}\n{key}[0.01, 0, 0, 0, 0]\n")
-    assert load_camera(path, "").matrix.tolist() == MATRIX
-    path.write_text(f"K: {BY_ROW}\n{key}[-0.3, 0.1, 0, 0, 0]\n")
-    with pytest.raises(InputError, match="lens distortion"):
-        load_camera(path, "")
+@pytest.mark.parametrize(("near", "sky_rows"), [(0.01, 0), (0.1, 0), (0.3, 8)])
+def test_depth_buffer_is_rejected_and_linear_depths_are_not(near, sky_rows):
+    depths = np.tile(1 / np.linspace(1.05, 2, 32)[:, None], 40)  # a slanted table
+    buffer = (1 / near - 1 / depths) / (1 / near - 1 / 10)
+    buffer[:sky_rows] = 1
+    for load in (load_frame, shapefill.from_depth):
+        with pytest.raises(InputError, match="nonlinear depth buffer"):
+            load(buffer.astype(np.float32), MATRIX)
+    assert len(load_frame(buffer, MATRIX, depth_scale=1).shape.points) == 1280
+    assert len(load_frame(depths, MATRIX).shape.points) == 1280
+
+
+def test_grid_with_packed_colors_or_named_fields_is_an_organized_cloud(tmp_path):
+    grid = np.vstack([np.full(3, np.nan), EXPECTED]).astype("<f4").reshape(32, 40, 3)
+    packed = np.full((32, 40, 4), (10, 20, 30, 255), np.uint8).view("<f4")
+    np.save(tmp_path / "named.npy", np.rec.fromarrays(grid.transpose(2, 0, 1), names="x,y,z"))
+    np.save(tmp_path / "packed.npy", np.dstack([grid, packed]))
+    for name in ("named.npy", "packed.npy"):
+        shape = load_frame(tmp_path / name).shape
+        np.testing.assert_allclose(shape.points, EXPECTED, atol=1e-6)
+        np.testing.assert_allclose(shape.views[0].depths, METERS, atol=1e-6)
+    assert [shape.fields[name][0] for name in ("red", "green", "blue")] == [10, 20, 30]
+
+
+@pytest.mark.parametrize("scale", [1 / 255, 1.0, 1.001, 257])
+def test_colors_keep_their_value_in_any_range(scale):
+    color = np.full((32, 40, 3), (204.0, 102, 51)) * scale
+    fields = load_frame(MILLIMETERS, MATRIX, color=color).shape.fields
+    assert [fields[name][0] for name in ("red", "green", "blue")] == [204, 102, 51]

@@ -42,13 +42,13 @@ def complete_scene(
     Parameters
     ----------
     frames
-        Depth images (PNG, TIFF or NPY), or clouds in any readable format, of one scene. Repeat
-        --intrinsics, --mask, --color and --camera-pose for each, in order.
+        Depth images (PNG, TIFF, PGM, EXR or NPY), or clouds in any readable format, of one scene.
+        Repeat --intrinsics, --mask, --color and --camera-pose for each, in order.
     output
         The directory that receives object-N.ply and scene.json.
     intrinsics
-        FX,FY,CX,CY in pixels, or a BOP, Open3D or ROS camera file. A depth image needs it.
-        One may serve all frames.
+        FX,FY,CX,CY in pixels, or a camera file of BOP, Open3D, ROS, OpenCV, RealSense, Record3D or
+        nerfstudio. A depth image needs it. One may serve all frames.
     depth_scale
         The meters per unit of the frame. The default is the camera file's, or else 0.001 for
         integer depths and 1 otherwise.

@@ -1,5 +1,7 @@
 """One binary glTF file of the scene."""
 
+from typing import Any
+
 import numpy as np
 
 from shapefill.errors import InputError
@@ -27,10 +29,15 @@ def export_glb(world: World) -> dict[str, bytes]:
         )
         transform = build_similarity(np.eye(3), 1.0, Z_UP_TO_Y_UP @ body.position)
         scene.add_geometry(mesh, node_name=body.name, geom_name=body.name, transform=transform)
-    # The colors are linear. Our glTF reader decodes them as sRGB if `generator` names trimesh.
     content = trimesh.exchange.gltf.export_glb(
-        scene,
-        include_normals=True,
-        tree_postprocessor=lambda tree: tree["asset"].update(generator="shapefill"),
+        scene, include_normals=True, tree_postprocessor=finish_tree
     )
     return {"scene.glb": content}
+
+
+def finish_tree(tree: dict[str, Any]) -> None:
+    # The colors are linear. Our glTF reader decodes them as sRGB if `generator` names trimesh.
+    tree["asset"]["generator"] = "shapefill"
+    tree["materials"] = [{"pbrMetallicRoughness": {"metallicFactor": 0}}]  # the default is 1
+    for mesh in tree["meshes"]:
+        mesh["primitives"][0]["material"] = 0

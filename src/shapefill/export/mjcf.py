@@ -21,7 +21,7 @@ FRICTION = (1.0, 0.005, 0.002)  # sliding, torsional (m) and rolling (m)
 
 
 def export_mjcf(world: World) -> dict[str, bytes]:
-    """Return scene.xml and its meshes, by relative path. It keeps the input frame's axes."""
+    """Return scene.xml, objects.xml and the meshes, by relative path, in the input frame's axes."""
     to_frame = get_rotation(world.from_frame).T
     origin = np.linalg.inv(world.from_frame)[:3, 3] * get_scale(world.from_frame)
     quaternion = Rotation.from_matrix(to_frame).as_quat(scalar_first=True)
@@ -47,4 +47,27 @@ def export_mjcf(world: World) -> dict[str, bytes]:
             geom = add_element(element, "geom", name=name, type="mesh", mesh=name, rgba=body.rgba)
             is_visual = name == body.name
             geom.attrib |= {"contype": "0", "conaffinity": "0"} if is_visual else {"group": "3"}
-    return serialize_meshes(world.bodies) | {"scene.xml": serialize_xml(root)}
+    files = {
+        "scene.xml": serialize_xml(root),
+        "objects.xml": serialize_objects(assets, bodies, world),
+    }
+    return serialize_meshes(world.bodies) | files
+
+
+def serialize_objects(assets: Element, bodies: Element, world: World) -> bytes:
+    """Reduce the elements of scene.xml to a file that a robot's model can include.
+
+    It holds its meshes, because the including model's meshdir would apply to their paths.
+    """
+    root = Element("mujoco")
+    root.extend([assets, bodies])
+    bodies[:] = bodies.findall("body")
+    meshes = (mesh for body in world.bodies for mesh in (body.mesh, *body.convex_parts))
+    for element, mesh in zip(assets, meshes, strict=True):
+        del element.attrib["file"]
+        element.attrib |= {"vertex": format_value(mesh.vertices), "face": format_value(mesh.faces)}
+    for element in root.iter():
+        element.attrib |= {k: f"shapefill-{v}" for k, v in element.items() if k in ("name", "mesh")}
+        if element.tag == "geom":
+            element.attrib |= {"condim": "6", "friction": format_value(FRICTION)}
+    return serialize_xml(root)

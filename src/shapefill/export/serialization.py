@@ -41,7 +41,7 @@ def serialize_meshes(bodies: Iterable[Body]) -> dict[str, bytes]:
     from trimesh.exchange.obj import export_obj
 
     return {
-        get_mesh_path(name): export_obj(mesh, include_normals=False, header=None).encode()
+        get_mesh_path(name): export_obj(mesh, include_normals=True, header=None).encode()
         for body in bodies
         for name, mesh in zip(list_mesh_names(body), (body.mesh, *body.convex_parts), strict=True)
     }

@@ -29,7 +29,7 @@ def read_document(path: Path) -> Any:
     text = content.decode(json.detect_encoding(content), "replace")
     if suffix == ".json" or text.lstrip().startswith('{"'):
         return json.loads(text)
-    if suffix in (".yaml", ".yml") or MAPPING_KEY.search(text):
+    if suffix in (".yaml", ".yml") or len(MAPPING_KEY.findall(text)) > 1 or ": [" in text:
         import yaml
 
         # OpenCV writes a nonstandard directive and tags. `ros2 topic echo` prints many documents.
@@ -39,8 +39,8 @@ def read_document(path: Path) -> Any:
     return [[float(normalize_number(cell) or cell) for cell in row if cell] for _, row in rows]
 
 
-def split_entries(document: Any) -> list[dict[str, Any]]:
-    """Return the mapping of each image of a document. A BOP entry gains its `image_id`."""
+def split_entries(document: Any, table_key: str = "") -> list[dict[str, Any]]:
+    """Return a mapping for each image. A BOP entry gains `image_id`; a table gets `table_key`."""
     match document:
         case {"frames": [dict(), *_] as entries} | {"parameters": [dict(), *_] as entries}:
             return [document | entry for entry in entries]  # nerfstudio, Open3D
@@ -48,6 +48,8 @@ def split_entries(document: Any) -> list[dict[str, Any]]:
             return document
         case dict() if document and all(str(key).isdecimal() for key in document):
             return [entry | {"image_id": int(key)} for key, entry in document.items()]
+        case [_, *_]:
+            return [{table_key: document}]
     return [document if isinstance(document, dict) else {}]
 
 

@@ -21,14 +21,15 @@ def quantize_colors(values: Array) -> Array:
     if values.dtype == np.uint8:
         return values
     values = np.nan_to_num(values, posinf=0, neginf=0)
-    peak = values.max(initial=0)
-    if is_fractional := bool(np.any(values % 1)):  # computed colors can exceed their range
-        peak = np.quantile(values, 0.99) / 2
-    if peak > 255:
-        values = values // 256
-    elif peak <= 1 and values.dtype.kind == "f":
-        values = values * 255
-    return (np.rint(values) if is_fractional else values).clip(0, 255).astype(np.uint8)
+    scale = infer_full_scale(values)
+    values = values // 256 if scale > 255 else np.rint(values * (255 / scale))
+    return values.clip(0, 255).astype(np.uint8)
+
+
+def infer_full_scale(values: Array) -> int:
+    """Return the value of white: 1, 255 or 65,535. Computed colors can exceed their range."""
+    peak = np.quantile(values, 0.99) / 2 if np.any(values % 1) else values.max(initial=0)
+    return 65535 if peak > 255 else 1 if peak <= 1 and values.dtype.kind == "f" else 255
 
 
 def create_color_fields(colors: Array) -> dict[str, Array]:

@@ -1,19 +1,27 @@
 """Depth images as scans."""
 
+import math
 from dataclasses import replace
+from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from shapefill.errors import InputError
 from shapefill.geometry.arrays import Array, Points
-from shapefill.geometry.cameras import Camera
 from shapefill.geometry.shape import Shape
 from shapefill.geometry.views import View
 from shapefill.io.columns import fits_float32
-from shapefill.io.depth_scale import resolve_depth_scale
+from shapefill.io.depth_scale import resolve_depth_scale, validate_linear_depths
+from shapefill.io.images import MAX_PIXELS, read_image
 from shapefill.io.inputs import convert_to_array
+from shapefill.io.intrinsics import Calibration, load_calibrations
+from shapefill.io.limits import validate_limit
+from shapefill.io.masks import load_labels
 from shapefill.io.poses import load_poses
+
+MAX_DEPTH = 1e9  # renderers write 1e10, or the greatest float, where nothing is hit
 
 
 def from_depth(
@@ -26,7 +34,8 @@ def from_depth(
 ) -> Shape:
     """Return the scan in a depth image: in the camera's frame and the depths' units by default.
 
-    The camera looks along +Z, with +X to the right and +Y down, as in OpenCV and ROS.
+    The camera looks along +Z, with +X to the right and +Y down, as in OpenCV and ROS. The depths,
+    the intrinsics, the mask and the pose may each be the path of a file.
 
     Parameters
     ----------
@@ -36,31 +45,62 @@ def from_depth(
     intrinsics
         The 3 × 3 camera matrix, or (fx, fy, cx, cy), in pixels.
     mask
-        (height, width), nonzero on the object. The other pixels still indicate free space.
+        (height, width), positive on the object. The other pixels still indicate free space.
     camera_to_world
-        The camera's rigid 4 × 4 pose in meters, or its file. The scan is then in the world frame,
-        and in meters.
+        The rigid 4 × 4 pose in meters. The scan is then in the world frame, and in meters.
     depth_scale
-        The meters per unit of `depth`; the scan is then in meters. With `camera_to_world`, the
-        default is 0.001 for integer depths, and 1 otherwise.
+        The meters per unit of `depth`. The scan is then in meters. With `camera_to_world`, the
+        default is the camera file's, or else 0.001 for integer depths and 1 otherwise.
     """
-    depths = convert_to_depths(depth)
-    is_object = None if mask is None else convert_to_image(mask, "mask", depths.shape) != 0
-    pose = None
+    path = Path(depth) if isinstance(depth, str | PathLike) else None
+    (calibration,), pose = load_calibrations(intrinsics, [path]), None
     if camera_to_world is not None:
-        (pose,) = load_poses(camera_to_world, [None], "`camera_to_world`")
-    if pose is not None or depth_scale is not None:
-        scale = resolve_depth_scale(depths, get_dtype(depth), depth_scale)
+        (pose,) = load_poses(camera_to_world, [path], "`camera_to_world`")
+    image = read_image(path) if path else depth
+    view = create_view(image, calibration, depth_scale, pose is not None or depth_scale is not None)
+    if mask is not None:
+        view = replace(view, mask=load_labels(mask, [view.depths.shape]) > 0)
+    scan = back_project_view(view, pose)
+    if calibration.depth_scales and pose is None and depth_scale is None:
+        scan.headers["depth_scales"] = calibration.depth_scales  # for a scene's exports
+    return scan
+
+
+def create_view(
+    image: Any, calibration: Calibration, depth_scale: float | None, to_meters: bool
+) -> View:
+    """Return the view of a depth image, with 0 in place of each invalid depth."""
+    validate_limit(math.prod(getattr(image, "shape", ())[:2]), "pixels", MAX_PIXELS)
+    depths = convert_to_array(image.filled(0) if np.ma.isMaskedArray(image) else image, "depth")
+    if depths.ndim == 3 and 1 in depths.shape[::2]:
+        depths = depths[..., 0] if depths.shape[2] == 1 else depths[0]
+    if depths.ndim != 2:
+        raise InputError(
+            f"depth has shape {depths.shape}, like a color image; expected (height, width)"
+        )
+    name = str(getattr(image, "dtype", "")).removeprefix("torch.")
+    dtype: np.dtype[Any] = np.dtype(name if name.lstrip("<>").startswith(("i", "u")) else float)
+    limit = MAX_DEPTH if dtype.kind == "f" else np.iinfo(dtype).max
+    depths, camera = (
+        np.where((depths > 0) & (depths < limit), depths, 0),
+        calibration.fit_camera(depths.shape),
+    )
+    if depth_scale is None:
+        validate_linear_depths(depths, dtype)
+    if to_meters:
+        scale = resolve_depth_scale(depths, dtype, depth_scale, calibration.depth_scales)
         depths = depths if scale == 1 else (depths * scale).astype(np.float32)
-    view = View(Camera(convert_to_camera_matrix(intrinsics)), depths, mask=is_object)
-    return back_project_view(view, pose)
+    return View(camera, depths)
 
 
 def back_project_view(view: View, pose: Array | None) -> Shape:
     """Return the scan of the pixels of `view`, which has no pose yet."""
     view = view if pose is None else replace(view, pose=pose, is_posed=True)
-    points = narrow_points(view.back_project(compute_pixel_mask(view)), view.depths.dtype)
-    return Shape(points, sensor=view.position, views=(view,))
+    points = view.back_project(pixel_mask := compute_pixel_mask(view))
+    if view.camera.distortion is not None:  # a pixel beyond the lens model's range has no ray
+        view.depths[pixel_mask] *= (has_ray := np.isfinite(points[:, 0]))
+        points = points[has_ray]
+    return Shape(narrow_points(points, view.depths.dtype), sensor=view.position, views=(view,))
 
 
 def compute_pixel_mask(view: View) -> Array:
@@ -71,51 +111,3 @@ def compute_pixel_mask(view: View) -> Array:
 def narrow_points(points: Points, dtype: np.dtype) -> Points:
     """Return float64 `points` as `dtype`, unless that would round them, as at map coordinates."""
     return points.astype(dtype) if fits_float32(points[:: len(points) // 4096 + 1]) else points
-
-
-def convert_to_image(values: Any, name: str, shape: tuple[int, ...] | None = None) -> Array:
-    """Return `values` as a (height, width) float array, with 0 where a masked array is masked.
-
-    `name` is the parameter's name in errors, and `shape` the depth image's, which it must match.
-    """
-    image = convert_to_array(values.filled(0) if np.ma.isMaskedArray(values) else values, name)
-    image = image[..., 0] if image.shape[2:] == (1,) else image
-    if image.ndim != 2:
-        raise InputError(f"{name} has shape {image.shape}; expected (height, width)")
-    if shape is not None and image.shape != shape:
-        raise InputError(f"{name} has shape {image.shape}, but depth has shape {shape}")
-    return image
-
-
-def convert_to_depths(depth: Any) -> Array:
-    """Return (height, width) float depths, with 0 in place of each invalid value."""
-    depths = convert_to_image(depth, "depth")
-    is_valid = np.isfinite(depths) & (depths > 0)
-    if (dtype := get_dtype(depth)).kind in "iu":
-        is_valid &= depths < np.iinfo(dtype).max
-    return np.where(is_valid, depths, 0)
-
-
-def get_dtype(values: Any) -> np.dtype:
-    """Return the integer dtype of an array or a tensor, and float64 for anything else."""
-    name = str(getattr(values, "dtype", "")).removeprefix("torch.")
-    return np.dtype(name if name.lstrip("<>").startswith(("i", "u")) else float)
-
-
-def convert_to_camera_matrix(intrinsics: Any) -> Array:
-    """Return the (3, 3) camera matrix for a matrix, its 9 entries by row, or (fx, fy, cx, cy)."""
-    matrix = convert_to_array(intrinsics, "intrinsics").astype(float)
-    if matrix.shape == (4,):
-        fx, fy, cx, cy = matrix
-        matrix = np.array([[fx, 0, cx], [0, fy, cy], [0, 0, 1]])
-    if matrix.shape not in ((3, 3), (9,)):
-        raise InputError(
-            f"intrinsics has shape {matrix.shape}; expected a 3 × 3 matrix or (fx, fy, cx, cy)"
-        )
-    matrix = matrix.reshape(3, 3)
-    if not (np.isfinite(matrix).all() and matrix.diagonal().all()) or matrix[2, :2].any():
-        raise InputError(
-            f"intrinsics is {matrix.tolist()}; expected [[fx, 0, cx], [0, fy, cy], [0, 0, 1]] "
-            "with nonzero fx and fy"
-        )
-    return matrix

@@ -23,19 +23,18 @@ def is_image_list(value: Any) -> bool:
     return get_rank(value) > 2 and not has_channels
 
 
-def is_intrinsics_list(value: Any) -> bool:
-    """Return whether `value` is a list of cameras. Unlike fx, a matrix's entry (1, 0) is zero."""
-    if get_rank(value) != 2:
-        return get_rank(value) > 2
-    return len(value[0]) != 3 and (len(value) == 1 or bool(value[1][0]))
-
-
-def split_argument(
-    value: Any, name: str, is_list: bool, frame_count: int, may_be_shared: bool = False
-) -> list[Any]:
+def split_argument(name: str, value: Any, frame_count: int, has_frame_list: bool) -> list[Any]:
     """Return the values of the argument `name`: one for each frame, or one that all share."""
-    values = list(value) if is_list else [value] * (frame_count if value is None else 1)
-    if len(values) != frame_count and not (may_be_shared and len(values) == 1):
+    rank = get_rank(value)
+    is_list = rank > (0 if name == "depth_scale" else 2)
+    if is_image := name in ("mask", "color"):
+        # Beside a lone frame, an array is that frame's own, such as a stack of instance masks.
+        is_list = is_image_list(value) or (rank == 2 and isinstance(value, list | tuple))
+        is_list = is_list if has_frame_list else rank == math.inf
+    elif name == "intrinsics" and rank == 2:  # unlike fx, a matrix's entry (1, 0) is zero
+        is_list = len(value[0]) != 3 and (len(value) == 1 or bool(value[1][0]))
+    values = list(value) if is_list else [value]
+    if len(values) != frame_count and (len(values) != 1 or (is_image and value is not None)):
         raise InputError(
             f"the count of `{name}` is {len(values):,}, but the frame count is {frame_count:,}; "
             "give one for each frame, in order"

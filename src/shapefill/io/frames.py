@@ -1,9 +1,9 @@
 """Loading whole frames: depth images or clouds, with their poses, labels, colors and units."""
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import cycle
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -12,44 +12,29 @@ import numpy as np
 
 from shapefill.errors import InputError
 from shapefill.geometry.arrays import Array
-from shapefill.geometry.cameras import Camera as Projection
 from shapefill.geometry.shape import COLOR_FIELDS, Shape
 from shapefill.geometry.transforms import transform_points
-from shapefill.geometry.views import View
-from shapefill.io.camera_files import FramePaths
+from shapefill.io import depth_frames
 from shapefill.io.colors import create_color_fields, quantize_colors
 from shapefill.io.columns import NORMAL_FIELDS
-from shapefill.io.depth_frames import (
-    back_project_view,
-    compute_pixel_mask,
-    convert_to_depths,
-    get_dtype,
-    narrow_points,
-)
 from shapefill.io.depth_scale import (
     MILLIMETER,
     is_integral,
     resolve_depth_scale,
     validate_depth_scale,
 )
-from shapefill.io.frame_arguments import (
-    MIN_IMAGE_SIDE,
-    get_rank,
-    is_image_list,
-    is_intrinsics_list,
-    split_argument,
-)
-from shapefill.io.images import IMAGE_SUFFIXES, read_image, read_image_shape, validate_pixel_count
+from shapefill.io.frame_arguments import MIN_IMAGE_SIDE, is_image_list, split_argument
+from shapefill.io.images import IMAGE_SUFFIXES, read_image, read_image_shape
 from shapefill.io.inputs import convert_to_array, convert_to_shape
-from shapefill.io.intrinsics import Camera, load_camera
+from shapefill.io.intrinsics import Calibration, load_calibrations
 from shapefill.io.limits import validate_limit
-from shapefill.io.organized import convert_grid, read_organized_pcd
+from shapefill.io.masks import describe_mismatch, list_labels, load_labels
+from shapefill.io.organized import convert_array_grid, is_grid, read_organized_pcd
 from shapefill.io.poses import load_poses
 from shapefill.io.registry import get_stem
 
 MAX_FRAME_COUNT = 1000
 MAX_TOTAL_PIXELS = 100_000_000  # of all frames; a cloud's point counts as one
-MAX_LABEL_COUNT = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,32 +73,33 @@ def load_frames(
     validate_limit(count, "frames", MAX_FRAME_COUNT)
     paths = [Path(one) if isinstance(one, str | PathLike) else None for one in sources]
     titles = [f"frame {n}" + (f" ({path})" if path else "") for n, path in enumerate(paths, 1)]
-    # Beside a lone frame, any array is that frame's own, such as a stack of instance masks.
-    masks, colors = (
-        split_argument(value, name, is_list_of_images(value, is_list), count)
-        for name, value in (("mask", mask), ("color", color))
-    )
-    scales = split_argument(depth_scale, "depth_scale", get_rank(depth_scale) > 0, count, True)
-    camera_sources = split_argument(
-        intrinsics, "intrinsics", is_intrinsics_list(intrinsics), count, True
-    )
-    pose_sources = split_argument(
-        camera_pose, "camera_pose", get_rank(camera_pose) > 2, count, True
-    )
-    cameras = load_each(load_cameras, camera_sources, paths, titles)
-    poses = load_each(load_poses, pose_sources, paths, titles)
+    arguments = {"intrinsics": intrinsics, "depth_scale": depth_scale, "mask": mask, "color": color}
+    values = {
+        name: split_argument(name, value, count, is_list)
+        for name, value in (arguments | {"camera_pose": camera_pose}).items()
+    }
+
+    def load_each(load: Callable[..., list[Any]], items: list[Any]) -> list[Any]:
+        if len(items) == 1 and items[0] is not None:  # one file is matched to all frames at once
+            return load(items[0], paths)
+        return [
+            None if item is None else call_for_frame(title, load, item, [path])[0]
+            for item, path, title in zip(cycle(items), paths, titles)
+        ]
+
+    calibrations = load_each(load_calibrations, values["intrinsics"])
+    poses = load_each(load_poses, values["camera_pose"])
     for source, pose, title in zip(sources, poses, titles, strict=True):
         if count > 1 and pose is None and not is_scan_posed(source):
             raise InputError(f"{title} has no `camera_pose`, which each of several frames needs")
     sizes = [count_pixels(path or source) for path, source in zip(paths, sources, strict=True)]
     frames = []
-    for index, title in enumerate(titles):
+    for index, (source, title) in enumerate(zip(sources, titles, strict=True)):
         validate_limit(sum(sizes), "pixels in all frames", MAX_TOTAL_PIXELS)
-        values = [one[index % len(one)] for one in (sources, cameras, scales, masks, colors, poses)]
-        with name_errors(title if count > 1 else None):
-            frame = load_frame(*values)
-        inputs = (*values, *(one[index % len(one)] for one in (camera_sources, pose_sources)))
-        files = [Path(one).absolute() for one in inputs if isinstance(one, str | PathLike)]
+        own = [items[index % len(items)] for items in values.values()]
+        inputs = (paths[index] or source, calibrations[index], *own[1:-1], poses[index])
+        frame = call_for_frame(title if count > 1 else "", load_frame, *inputs)
+        files = [Path(one).absolute() for one in (source, *own) if isinstance(one, str | PathLike)]
         frames.append(replace(frame, input_paths=files, title=title))
         sizes[index] = sizes[index] or len(frame.shape.points)
     if all(frame.labels is not None and not frame.mask_labels for frame in frames):
@@ -121,49 +107,22 @@ def load_frames(
     return frames
 
 
-def is_list_of_images(value: Any, is_frame_list: bool) -> bool:
-    if not is_frame_list:
-        return get_rank(value) == math.inf
-    return is_image_list(value) or (isinstance(value, list | tuple) and get_rank(value) == 2)
-
-
-@contextmanager
-def name_errors(title: str | None) -> Iterator[None]:
-    """Prefix `title`, if there is one, to the message of an InputError."""
+def call_for_frame[T](title: str, function: Callable[..., T], *arguments: Any) -> T:
+    """Call `function`, and prefix `title`, if there is one, to the message of an InputError."""
     try:
-        yield
+        return function(*arguments)
     except InputError as error:
         raise InputError(f"{title}: {error}" if title else str(error)) from error
 
 
-def load_cameras(source: Any, frames: FramePaths) -> list[Camera]:
-    return [load_camera(source, frame.stem if frame else "") for frame in frames]
-
-
-def load_each(
-    load: Callable[[Any, FramePaths], list[Any]],
-    values: list[Any],
-    paths: FramePaths,
-    titles: list[str],
-) -> list[Any]:
-    """Return what `load` gives for each frame, from one shared value or from one value each."""
-    if len(values) == 1:
-        return [None] if values[0] is None else load(values[0], paths)
-    results: list[Any] = []
-    for value, path, title in zip(values, paths, titles, strict=True):
-        with name_errors(title):
-            results += [None] if value is None else load(value, [path])
-    return results
-
-
 def count_pixels(source: Any) -> int:
     """Return the pixel or point count of a frame without decoding it; 0 if that is impossible."""
-    if isinstance(source, Path):
-        is_image = source.suffix.lower() in (".npy", *IMAGE_SUFFIXES)
-        shape = read_image_shape(source) if is_image else (0,)
-    else:
-        shape = getattr(source, "shape", (0,))
+    shape = read_image_shape(source) if is_array_file(source) else getattr(source, "shape", (0,))
     return math.prod(shape[: 1 + (min(shape[1:2], default=0) >= MIN_IMAGE_SIDE)])
+
+
+def is_array_file(source: Any) -> bool:
+    return isinstance(source, Path) and source.suffix.lower() in (".npy", *IMAGE_SUFFIXES)
 
 
 def is_scan_posed(source: Any) -> bool:
@@ -172,62 +131,70 @@ def is_scan_posed(source: Any) -> bool:
 
 def load_frame(
     source: Any,
-    camera: Camera | None,
+    calibration: Calibration | None,
     depth_scale: float | None,
     mask: Any,
     color: Any,
     pose: Array | None,
 ) -> Frame:
     validate_depth_scale(depth_scale)
-    path = Path(source) if isinstance(source, str | PathLike) else None
-    name = "scene" if path is None else get_stem(path)
-    is_image_file = path is not None and path.suffix.lower() in IMAGE_SUFFIXES
-    array = source
-    if path is not None and (is_image_file or path.suffix.lower() == ".npy"):
-        array, name = read_image(path), path.stem
-    dimensions = tuple(getattr(array, "shape", ()))
-    is_grid = len(dimensions) == 3 and dimensions[2] == 3 and not is_image_file
-    is_image = len(dimensions) in (2, 3) and (camera or min(dimensions[:2]) >= MIN_IMAGE_SIDE)
-
+    array = read_image(source) if is_array_file(source) else source
+    sides = tuple(getattr(array, "shape", ()))
+    is_image = len(sides) in (2, 3) and (calibration or min(sides[:2]) >= MIN_IMAGE_SIDE)
     pixel_mask: Array | None
-    if is_image_file or (is_image and not is_grid):
-        view = convert_depth_image(array, camera, depth_scale)
-        shape, pixel_mask, unit = back_project_view(view, pose), compute_pixel_mask(view), 1.0
+    if (is_array_file(source) and source.suffix.lower() != ".npy") or (
+        is_image and not is_grid(array)
+    ):
+        if calibration is None:
+            raise InputError("a depth image needs `intrinsics`: FX,FY,CX,CY or a camera file")
+        view = depth_frames.create_view(array, calibration, depth_scale, to_meters=True)
+        view = replace(view, depths=view.depths.astype(np.float32, copy=False))
+        shape, unit = depth_frames.back_project_view(view, pose), 1.0
+        pixel_mask = view.depths > 0
+    elif calibration is not None:
+        raise InputError("`intrinsics` apply to a depth image, but the frame is a cloud")
     else:
-        if camera is not None:
-            raise InputError("`intrinsics` apply to a depth image, but the frame is a cloud")
-        if is_grid:
-            points = np.array(convert_to_array(array, "frame")).reshape(-1, 3)
-            shape, pixel_mask = convert_grid(Shape(points), dimensions[0])
-        elif path and path.suffix.lower() == ".pcd" and (organized := read_organized_pcd(path)):
-            shape, pixel_mask = organized
-        else:
-            shape = convert_to_shape(source)
-            pixel_mask = compute_pixel_mask(shape.views[0]) if shape.views else None
-        is_millimeters = (
-            shape.views and not is_scan_posed(shape) and is_integral(shape.views[0].depths)
-        )
-        unit = float(depth_scale or (MILLIMETER if is_millimeters else 1))
+        shape, pixel_mask = convert_array_grid(array) if is_grid(array) else load_cloud(source)
+        unit = float(depth_scale or infer_unit(shape))
         if pose is not None:
             shape, unit = apply_pose(shape, pose, unit), 1.0
     if not len(shape.points):
         raise InputError("the frame is empty: it has no valid depth or point")
 
+    shapes = [*([] if pixel_mask is None else [pixel_mask.shape]), (len(shape.points),)]
     if color is not None:
         fields = {key: values for key, values in shape.fields.items() if key not in COLOR_FIELDS}
-        shape = replace(
-            shape, fields=fields | create_color_fields(load_colors(color, shape, pixel_mask))
-        )
+        colors = load_colors(color, shapes, pixel_mask)
+        shape = replace(shape, fields=fields | create_color_fields(colors))
+    name = "scene"
+    if isinstance(source, Path):
+        name = source.stem if is_array_file(source) else get_stem(source)
     frame = Frame(shape, None, [], unit, name, [], None, pose is not None or is_scan_posed(shape))
     if mask is None:
         return frame
-    image = load_labels(mask)
-    labels = select_point_values(image[..., None], "mask", shape, pixel_mask)[:, 0]
-    if len(distinct := np.unique(image[image > 0]).tolist()) > MAX_LABEL_COUNT:
-        raise InputError(f"`mask` has {len(distinct):,} labels; the limit is {MAX_LABEL_COUNT}")
-    return replace(
-        frame, labels=labels, mask_labels=distinct, label_image=image if image.ndim == 2 else None
+    labels = load_labels(mask, shapes)
+    frame = replace(frame, labels=labels, mask_labels=list_labels(labels))
+    return (
+        frame if labels.ndim == 1 else replace(frame, labels=labels[pixel_mask], label_image=labels)
     )
+
+
+def load_cloud(source: Any) -> tuple[Shape, Array | None]:
+    """Return a cloud and, if it is organized, the (height, width) mask of its points' pixels."""
+    is_pcd = isinstance(source, Path) and source.suffix.lower() == ".pcd"
+    if is_pcd and (organized := read_organized_pcd(source)):
+        return organized
+    shape = convert_to_shape(source)
+    return shape, depth_frames.compute_pixel_mask(shape.views[0]) if shape.views else None
+
+
+def infer_unit(shape: Shape) -> float:
+    """Return the meters per unit of a cloud, or of a scan in its depth image's own units."""
+    if not shape.views or is_scan_posed(shape):
+        return 1.0
+    if scales := shape.headers.get("depth_scales"):
+        return resolve_depth_scale(shape.views[0].depths, np.dtype(float), None, scales)
+    return MILLIMETER if is_integral(shape.views[0].depths) else 1.0
 
 
 def apply_pose(shape: Shape, pose: Array, unit: float) -> Shape:
@@ -240,7 +207,9 @@ def apply_pose(shape: Shape, pose: Array, unit: float) -> Shape:
         fields |= zip(NORMAL_FIELDS, normals.astype(np.float32), strict=True)
     return replace(
         shape,
-        points=narrow_points(transform_points(matrix, shape.points), shape.points.dtype),
+        points=depth_frames.narrow_points(
+            transform_points(matrix, shape.points), shape.points.dtype
+        ),
         fields=fields,
         sensor=pose[:3, 3] + (0 if shape.sensor is None else matrix[:3, :3] @ shape.sensor),
         views=tuple(
@@ -250,70 +219,18 @@ def apply_pose(shape: Shape, pose: Array, unit: float) -> Shape:
     )
 
 
-def convert_depth_image(image: Any, camera: Camera | None, depth_scale: float | None) -> View:
-    """Return the view of a depth image, with float32 depths in meters."""
-    if camera is None:
-        raise InputError("a depth image needs `intrinsics`: FX,FY,CX,CY or a camera file")
-    if tuple(image.shape[2:]) not in ((), (1,)):
-        raise InputError(
-            f"the frame has {image.shape[2]} channels, like a color image; a depth image has one"
-        )
-    validate_pixel_count(image.shape)
-    depths = convert_to_depths(image)
-    if camera.image_shape not in (None, depths.shape):
-        raise InputError(
-            f"`intrinsics` are for {format_size(camera.image_shape or ())} pixels, "
-            f"but the depth image has {format_size(depths.shape)}"
-        )
-    scale = resolve_depth_scale(depths, get_dtype(image), depth_scale or camera.depth_scale)
-    return View(Projection(camera.matrix), (depths * scale).astype(np.float32))
-
-
-def format_size(image_shape: tuple[int, ...]) -> str:
-    return " × ".join(map(str, image_shape[1::-1]))
-
-
-def select_point_values(values: Array, name: str, shape: Shape, pixel_mask: Array | None) -> Array:
-    """Return the (n, c) values of the points, from (n, c) or (height, width, c) `values`."""
-    if values.shape[:-1] == (len(shape.points),):
-        return values
-    if pixel_mask is None:
-        raise InputError(
-            f"`{name}` has shape {values.shape[:-1]}, but the frame is an unorganized cloud: "
-            f"expected a value for each of its {len(shape.points):,} valid points"
-        )
-    if values.shape[:-1] != pixel_mask.shape:
-        raise InputError(
-            f"`{name}` has size {format_size(values.shape[:-1])}, but the frame has "
-            f"{format_size(pixel_mask.shape)} pixels"
-        )
-    return values.reshape(pixel_mask.size, -1).compress(pixel_mask.ravel(), axis=0)
-
-
-def load_labels(mask: Any) -> Array:
-    """Return the labels of `mask` in the smallest unsigned dtype."""
-    mask = read_image(Path(mask)) if isinstance(mask, str | PathLike) else mask
-    values = convert_to_array(mask.filled(0) if np.ma.isMaskedArray(mask) else mask, "`mask`")
-    if values.ndim == 3 and values.shape[2] <= 4:
-        channels = values[..., : 3 if values.shape[2] > 2 else 1]  # without alpha
-        if np.ptp(channels, axis=2).any():
-            raise InputError("`mask` is a color image; expected one integer label for each pixel")
-        values = values[..., 0]
-    if not (is_integral(values) and (np.abs(values) < 2**32).all()):
-        raise InputError("`mask` must hold integer labels below 2³²")
-    return values.clip(0).astype(np.min_scalar_type(int(values.max(initial=0))))
-
-
-def load_colors(color: Any, shape: Shape, pixel_mask: Array | None) -> Array:
-    """Return the (n, 3) uint8 color of each point."""
-    image = read_image(Path(color), as_rgb=True) if isinstance(color, str | PathLike) else color
-    values = (
-        image
-        if isinstance(image, np.ndarray) and image.dtype == np.uint8
-        else convert_to_array(image, "`color`")
-    )
+def load_colors(color: Any, shapes: list[tuple[int, ...]], pixel_mask: Array | None) -> Array:
+    """Return the (n, 3) uint8 color of each point, from colors in one of `shapes`."""
+    values = read_image(Path(color), as_rgb=True) if isinstance(color, str | PathLike) else color
+    if getattr(values, "dtype", None) != np.uint8:
+        values = convert_to_array(values, "`color`")
     if values.ndim == 2 and values.shape[1] not in (3, 4):
         values = np.repeat(values[..., None], 3, axis=2)
     if values.ndim < 2 or values.shape[-1] not in (3, 4):
         raise InputError(f"`color` has shape {values.shape}; expected (height, width, 3)")
-    return quantize_colors(select_point_values(values, "color", shape, pixel_mask)[:, :3])
+    if values.shape[:-1] not in shapes:
+        raise InputError(f"`color` has {describe_mismatch(values.shape[:-1], shapes)}")
+    colors = quantize_colors(values[..., :3]).reshape(-1, 3)
+    return (
+        colors if pixel_mask is None or values.ndim == 2 else colors.compress(pixel_mask.ravel(), 0)
+    )

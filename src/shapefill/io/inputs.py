@@ -54,6 +54,8 @@ def convert_geometry(geometry: Any) -> Shape:
         return replace(shape, fields=create_color_fields(np.asarray(visual.vertex_colors)))
     material = getattr(visual, "material", None)
     image = getattr(material, "baseColorTexture", None) or getattr(material, "image", None)
+    if image is None and material and "color" in visual.vertex_attributes:  # glTF's COLOR_0
+        return replace(shape, fields=create_color_fields(visual.vertex_attributes["color"]))
     if image is None or visual.uv is None or len(visual.uv) != len(points):
         return shape
     uv = np.asarray(visual.uv)[shape.faces, :2]

@@ -1,119 +1,183 @@
-"""Reading pinhole intrinsics in the layouts of BOP, Open3D and ROS."""
+"""Reading intrinsics, lens distortion and the depth scale, as cameras' own tools write them."""
 
-import json
-from dataclasses import dataclass
+import math
+import re
+from dataclasses import dataclass, replace
+from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from shapefill.errors import InputError
 from shapefill.geometry.arrays import Array
-from shapefill.io.depth_frames import convert_to_camera_matrix
+from shapefill.geometry.cameras import Camera
+from shapefill.io.camera_files import FramePaths, match_entries, read_document, split_entries
 from shapefill.io.files import translate_read_errors, validate_input_path
+from shapefill.io.images import format_size
+from shapefill.io.inputs import convert_to_array
 
-MAX_FILE_BYTES = 50_000_000
-MAX_DISTORTION = 0.02  # of a pixel's distance from the principal point
+MAX_RECTIFIED_DISTORTION = 0.02  # of a pixel's distance from the principal point
+DISTORTION_KEY = re.compile(r"d|coeffs|dist(ortion)?(_?(coef|param)\w*)?")
+FISHEYE_MODEL = re.compile(r"equidistant|fisheye$|kannala|^5$")  # RealSense also numbers its models
+RADIAL_MODEL = re.compile(r"plumb_bob|rational|brown|radtan|opencv|pinhole|none|^[0124]?$")
+
+
+class CameraFormat(NamedTuple):
+    keys: str  # of the matrix, or of fx, fy, cx and cy
+    depth_units: tuple[str, ...] = ("mm", "m", "1/m")  # what its depth_scale can mean
+    pixel_center: float = 0  # the coordinates of the first pixel's center
+
+
+CAMERA_FORMATS = {
+    "BOP": CameraFormat("cam_k", ("mm",)),
+    "Open3D": CameraFormat("intrinsic_matrix", ("1/m",)),
+    "RealSense": CameraFormat("fx fy ppx ppy", ("m",)),
+    "nerfstudio": CameraFormat("fl_x fl_y cx cy", pixel_center=0.5),
+    "OpenCV, ROS": CameraFormat("camera_matrix"),
+    "OpenCV": CameraFormat("cameramatrix"),
+    "ROS, Record3D": CameraFormat("k"),
+    "BOP and others": CameraFormat("fx fy cx cy"),
+}
 
 
 @dataclass(frozen=True, eq=False)
-class Camera:
-    matrix: Array  # (3, 3) in pixels
-    image_shape: tuple[int, int] | None = None  # (height, width) that `matrix` is valid for
-    depth_scale: float | None = None  # meters per unit of the depth image
-    path: Path | None = None  # the file that it was read from
+class Calibration:
+    camera: Camera
+    image_shape: tuple[int, ...] | None = None  # the (height, width) that `camera` is valid for
+    depth_scales: tuple[float, ...] = ()  # meters per unit, for each meaning of its depth_scale
+    is_resizable: bool = False  # it describes a color image, to which the depths are registered
+    is_cropped: bool = False
+
+    def fit_camera(self, image_shape: tuple[int, ...]) -> Camera:
+        """Return the camera of a (height, width) depth image, or raise InputError."""
+        factors = np.divide(image_shape, self.image_shape or image_shape)[::-1]
+        if (factors != 1).any() and not (
+            self.is_resizable and math.isclose(*factors, rel_tol=0.01)
+        ):
+            sizes = format_size(self.image_shape or ()), format_size(image_shape)
+            raise InputError(
+                "`intrinsics` are for {} pixels, but the depth image has {}".format(*sizes)
+            )
+        matrix = np.diag([*factors, 1]) @ self.camera.matrix
+        center = (matrix[:2, 2] + 0.5) / image_shape[::-1]
+        # The last corner is the center of an image of twice the resolution.
+        is_inside = center.min() >= 0 and (matrix[:2, 2] <= image_shape[::-1]).all()
+        if not (self.is_cropped or (is_inside and center.min() < 0.9)):
+            raise InputError(
+                f"the principal point {matrix[:2, 2].tolist()} is outside the image of "
+                f"{format_size(image_shape)} pixels, or in its corner: `intrinsics` are for "
+                "another resolution"
+            )
+        return replace(self.camera, matrix=matrix)
 
 
-def load_camera(intrinsics: Any, frame_name: str) -> Camera:
-    """Return the camera for a path, the text FX,FY,CX,CY, those four numbers or a 3 × 3 matrix.
-
-    `frame_name` is the depth image's stem, which selects an entry of BOP's scene_camera.json.
-    """
-    if isinstance(intrinsics, str) and "," in intrinsics and not Path(intrinsics).is_file():
+def load_calibrations(source: Any, frames: FramePaths) -> list[Calibration]:
+    """Return each frame's calibration, from a file, the text FX,FY,CX,CY or an array."""
+    if isinstance(source, str) and "," in source and not Path(source).is_file():
         try:
-            intrinsics = [float(number) for number in intrinsics.split(",")]
+            source = [float(number) for number in source.split(",")]
         except ValueError:
             expected = "FX,FY,CX,CY or an existing file"
-            raise InputError(f"`intrinsics` must be {expected}, not {intrinsics!r}") from None
-    if not isinstance(intrinsics, str | Path):
-        return Camera(convert_to_camera_matrix(intrinsics))
-    path = Path(intrinsics)
-    validate_input_path(path)
+            raise InputError(f"`intrinsics` must be {expected}, not {source!r}") from None
+    if not isinstance(source, str | PathLike):
+        return [Calibration(Camera(convert_to_camera_matrix(source)))] * len(frames)
+    validate_input_path(path := Path(source))
     with translate_read_errors(path):
-        return parse_camera(select_entry(read_document(path), frame_name), path)
+        document = read_document(path)
+        calibrations = list(map(parse_calibration, entries := split_entries(document, "k")))
+        if len(set(map(repr, calibrations))) == 1:
+            return calibrations[:1] * len(frames)
+        return [calibrations[index] for index in match_entries(entries, path, frames)]
 
 
-def read_document(path: Path) -> Any:
-    if (size := path.stat().st_size) > MAX_FILE_BYTES:
-        raise InputError(f"{size:,} bytes exceed the limit of {MAX_FILE_BYTES:,} for intrinsics")
-    if path.suffix.lower() == ".json":
-        return json.loads(path.read_bytes())
-    import yaml
-
-    # `ros2 topic echo` prints a stream of documents.
-    return next(filter(None, yaml.safe_load_all(path.read_bytes())), None)
-
-
-def select_entry(document: Any, frame_name: str) -> dict[str, Any]:
-    """Return the mapping that describes the frame's camera, or an empty one."""
-    if not isinstance(document, dict) or not document:
-        return {}
-    if not all(str(key).isdecimal() for key in document):
-        return document.get("intrinsic", document)  # Open3D nests it beside "extrinsic"
-    if frame_name.isdecimal() and str(int(frame_name)) in document:
-        return document[str(int(frame_name))]
-    first, *others = document.values()
-    if any(one.get(key) != first.get(key) for one in others for key in ("cam_K", "depth_scale")):
-        raise InputError(f"its cameras differ, and {frame_name!r} is not one of its image IDs")
-    return first
-
-
-def parse_camera(entry: dict[str, Any], path: Path) -> Camera:
-    match entry:
-        case {"intrinsic_matrix": values}:  # Open3D, by column
-            values = np.reshape(values, (3, 3)).T
-        case (
-            {"cam_K": values}  # BOP
-            | {"camera_matrix": {"data": values}}  # ROS calibration file
-            | {"K": values}  # ROS 1 CameraInfo
-            | {"k": values}  # ROS 2 CameraInfo
-        ):
-            pass
-        case {"fx": fx, "fy": fy, "cx": cx, "cy": cy}:  # BOP's camera.json
-            values = [fx, fy, cx, cy]
-        case _:
-            raise InputError(
-                "no intrinsics found; expected cam_K or fx, fy, cx and cy (BOP), "
-                "intrinsic_matrix (Open3D), or camera_matrix or K (ROS)"
-            )
-    height, width = (entry.get(key) or entry.get(f"image_{key}") for key in ("height", "width"))
-    depth_scale = None
-    if "depth_scale" in entry:
-        # BOP stores millimeters per unit; Open3D's RGB-D metadata stores units per meter.
-        value = float(entry["depth_scale"])
-        if not 0 < value < np.inf:
-            raise InputError(f"depth_scale must be positive, not {value}")
-        depth_scale = 1 / value if "intrinsic_matrix" in entry else value / 1000
-    image_shape = (int(height), int(width)) if height and width else None
-    matrix = convert_to_camera_matrix(np.array(values, float))
-    validate_undistorted(entry, matrix)
-    return Camera(matrix, image_shape, depth_scale, path)
-
-
-def validate_undistorted(entry: dict[str, Any], matrix: Array) -> None:
-    """Raise InputError if a ROS camera's distortion moves a pixel by over `MAX_DISTORTION`.
-
-    Such a file serves both the raw and the rectified image, which need different intrinsics.
-    """
-    stored = (
-        entry.get("distortion_coefficients", {}).get("data") or entry.get("D") or entry.get("d")
+def parse_calibration(entry: dict[str, Any]) -> Calibration:
+    fields: dict[str, Any] = {}
+    for key, value in entry.items():  # OpenCV and ROS nest a matrix's entries, and others a camera
+        if isinstance(value, dict) and re.match("intrinsic|distortion", str(key)):
+            fields |= {name.lower(): one for name, one in value.items()}
+        fields[str(key).lower()] = value.get("data") if isinstance(value, dict) else value
+    matches = (one for one in CAMERA_FORMATS.values() if fields.keys() >= set(one.keys.split()))
+    if not (spec := next(matches, None)):
+        expected = "; ".join(f"{one.keys} ({name})" for name, one in CAMERA_FORMATS.items())
+        raise InputError(f"no intrinsics found; expected a 3 × 3 matrix or the keys {expected}")
+    matrix = convert_to_camera_matrix(
+        np.array([fields[k] for k in spec.keys.split()], float).squeeze()
     )
-    k1, k2, p1, p2, k3, k4, k5, k6 = np.array([*(stored or ()), *[0] * 8][:8], float)
-    radii = np.linspace(0, np.hypot(*matrix[:2, 2] / matrix.diagonal()[:2]), 16)
-    factors = np.polyval([k3, k2, k1, 1], radii**2) / np.polyval([k6, k5, k4, 1], radii**2)
-    distortion = np.max(np.abs(factors - 1) + 3 * np.hypot(p1, p2) * radii)
-    if distortion > MAX_DISTORTION or entry.get("distortion_model") == "equidistant":
-        raise InputError(
-            "the camera has lens distortion: use the rectified depth image, and set `intrinsics` "
-            "to FX,FY,CX,CY from the file's projection matrix"
+    matrix[:2, 2] -= spec.pixel_center
+    camera = select_rectified(parse_distortion(fields, matrix), fields)
+
+    # ROS's REP 104: the matrices describe the full image, before cropping and binning.
+    roi, binning = entry.get("roi"), np.array([fields.get(f"binning_{k}") or 1 for k in "xy"])
+    roi = roi if isinstance(roi, dict) else {}
+    camera.matrix[:2, 2] -= [roi.get("x_offset", 0), roi.get("y_offset", 0)]
+    camera.matrix[:2] /= binning[:, None]
+    size = [
+        int(
+            roi.get(key) or fields.get(key) or fields.get(f"image_{key}") or fields.get(key[0]) or 0
         )
+        for key in ("width", "height")
+    ]
+    scales: set[float] = set()
+    if (value := fields.get("depth_scale")) is not None:
+        if not 0 < (value := float(value)) < math.inf:
+            raise InputError(f"depth_scale must be positive, not {value}")
+        scales = {{"mm": value / 1000, "m": value, "1/m": 1 / value}[k] for k in spec.depth_units}
+    image_shape = tuple((size // binning).tolist()[::-1]) if all(size) else None
+    return Calibration(camera, image_shape, tuple(sorted(scales)), "w" in fields, any(roi.values()))
+
+
+def parse_distortion(fields: dict[str, Any], matrix: Array) -> Camera:
+    model = str(fields.get("distortion_model", fields.get("model", fields.get("camera_model", ""))))
+    is_fisheye = bool(FISHEYE_MODEL.search(model.lower()) or fields.get("fisheye_model"))
+    names = "k1 k2 k3 k4" if is_fisheye else "k1 k2 p1 p2 k3 k4 k5 k6"
+    lists = (
+        v for key, v in fields.items() if DISTORTION_KEY.fullmatch(key) and isinstance(v, list)
+    )
+    values = np.array(next(lists, [fields.get(key, 0) for key in names.split()]), float).ravel()
+    if not (is_fisheye or values.any()):
+        return Camera(matrix)
+    is_known = is_fisheye or RADIAL_MODEL.search(model.lower())
+    if not (is_known and np.isfinite(values).all()) or values[len(names.split()) :].any():
+        raise InputError(
+            f"cannot apply the lens distortion {model} {values.tolist()}; expected OpenCV's "
+            "model with up to 8 coefficients, or its fisheye model"
+        )
+    return Camera(matrix, np.append(values, np.zeros(8))[:8], is_fisheye)
+
+
+def select_rectified(raw: Camera, fields: dict[str, Any]) -> Camera:
+    """Return the camera of ROS's projection matrix P if that differs from `raw`, else `raw`."""
+    projection = np.array(fields.get("p") or fields.get("projection_matrix") or 0, float)
+    if projection.size != 12 or not projection.any():
+        return raw
+    if np.allclose(matrix := convert_to_camera_matrix(projection.reshape(3, 4)), raw.matrix):
+        return raw
+    pixels = np.outer(np.linspace(0, 0.9, 10), raw.matrix[:2, 2])
+    slopes, pinhole_slopes = (one.compute_rays(pixels) for one in (raw, Camera(raw.matrix)))
+    if not np.allclose(slopes, pinhole_slopes, rtol=MAX_RECTIFIED_DISTORTION):
+        raise InputError(
+            "it describes both a raw image with lens distortion and a rectified one: delete its "
+            "projection matrix P for raw depths, or its distortion coefficients for rectified ones"
+        )
+    return Camera(matrix)
+
+
+def convert_to_camera_matrix(intrinsics: Any) -> Array:
+    """Return the (3, 3) matrix for (fx, fy, cx, cy), or a matrix stored by row or by column."""
+    matrix = convert_to_array(intrinsics, "`intrinsics`").astype(float)
+    if matrix.shape == (4,):
+        fx, fy, cx, cy = matrix
+        matrix = np.array([[fx, 0, cx], [0, fy, cy], [0, 0, 1]])
+    if matrix.shape not in ((3, 3), (9,), (3, 4), (4, 4)):
+        raise InputError(
+            f"`intrinsics` has shape {matrix.shape}; expected a 3 × 3 matrix or (fx, fy, cx, cy)"
+        )
+    matrix = matrix.reshape(3, 3) if matrix.size == 9 else matrix[:3, :3]
+    matrix = matrix if matrix[:2, 2].any() else matrix.T
+    if not (np.isfinite(matrix).all() and matrix.diagonal().all()) or np.tril(matrix, -1).any():
+        raise InputError(
+            f"`intrinsics` is {matrix.tolist()}, which is singular or no camera matrix; expected "
+            "[[fx, 0, cx], [0, fy, cy], [0, 0, 1]] with nonzero fx and fy"
+        )
+    return matrix / matrix[2, 2]

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -9,8 +10,12 @@ from shapefill.geometry.arrays import Array
 from shapefill.geometry.cameras import Camera
 from shapefill.geometry.shape import Shape
 from shapefill.geometry.views import View
+from shapefill.io.colors import create_color_fields
+from shapefill.io.columns import build_shape
 from shapefill.io.files import select_points, translate_read_errors
+from shapefill.io.formats.npy import MAX_COLUMNS, extract_columns
 from shapefill.io.formats.pcd import read_pcd
+from shapefill.io.inputs import convert_to_array
 from shapefill.io.records import read_header_lines
 
 MAX_REPROJECTION_ERROR = 0.5  # pixels
@@ -23,6 +28,30 @@ def read_organized_pcd(path: Path) -> tuple[Shape, Array] | None:
             lines = [line.split() for line in read_header_lines(file, "DATA")]
         height = next((int(words[1]) for words in lines if words[:1] == ["HEIGHT"]), 1)
         return convert_grid(read_pcd(path), height) if height > 1 else None
+
+
+def is_grid(array: Any) -> bool:
+    """Return whether `array` is (height, width) records, or rows that start with x, y and z."""
+    shape, dtype = tuple(getattr(array, "shape", ())), getattr(array, "dtype", None)
+    if getattr(dtype, "names", None):
+        return len(shape) == 2 and min(shape) > 1
+    return len(shape) == 3 and 3 <= shape[2] <= MAX_COLUMNS and "uint" not in str(dtype)
+
+
+def convert_array_grid(array: Any) -> tuple[Shape, Array]:
+    """Return what `convert_grid` does for an array for which `is_grid` holds."""
+    if array.ndim == 2:
+        return convert_grid(build_shape(extract_columns(array)), len(array))
+    table = np.array(convert_to_array(array, "frame")).reshape(-1, array.shape[2])
+    shape, is_valid = convert_grid(Shape(table[:, :3]), len(array))
+    extra = np.ascontiguousarray(table[is_valid.ravel(), 3:])
+    # A ZED camera packs opaque RGBA bytes into the fourth float.
+    is_packed = (
+        extra.shape[1] == 1 and extra.itemsize == 4 and (extra.view("u1")[:, 3] == 255).all()
+    )
+    return replace(
+        shape, fields=create_color_fields(extra.view("u1")[:, :3]) if is_packed else {}
+    ), is_valid
 
 
 def convert_grid(shape: Shape, height: int) -> tuple[Shape, Array]:

@@ -10,6 +10,7 @@ import numpy as np
 from shapefill.errors import InputError
 from shapefill.geometry.arrays import Array
 from shapefill.geometry.shape import Shape
+from shapefill.io.colors import infer_full_scale
 from shapefill.io.columns import AXES, build_shape, concatenate_columns, find_null_returns
 from shapefill.io.limits import validate_declared_count
 from shapefill.io.spec import FormatSpec
@@ -62,10 +63,12 @@ def read_scan(e57: Any, index: int) -> dict[str, Array]:
     for key, name in COLOR_NAMES.items() if data.keys() >= COLOR_NAMES.keys() else ():
         low = get_value(node, f"colorLimits/{key}Minimum", 0)
         high = get_value(node, f"colorLimits/{key}Maximum", 0)
-        peak = max(data[channel].max(initial=0) for channel in COLOR_NAMES)
-        if not low < high >= peak:  # the limits are missing or wrong
-            low, high = 0, 65535 if peak > 255 else 255 if peak > 1 else 1
-        columns[name] = np.rint((data[key] - low).clip(0) * 255 / (high - low)).astype(np.uint8)
+        colors = np.stack([data[channel] for channel in COLOR_NAMES])
+        if not low < high >= colors.max(initial=0):  # the limits are missing or wrong
+            low, high = 0, infer_full_scale(colors)
+        columns[name] = np.rint((data[key] - low).clip(0, high - low) * 255 / (high - low)).astype(
+            np.uint8
+        )
     return columns
 
 

@@ -228,6 +228,8 @@ def write_glb(shape: Shape, path: Path) -> None:
         type_name = list(WIDTHS)[values.shape[1] - 1]
         return append_item("accessors", {**accessor, "count": len(values), "type": type_name})
 
+    pbr: dict[str, Any] = {"metallicFactor": 0}  # glTF's default material is a metal
+    primitive["material"] = append_item("materials", {"pbrMetallicRoughness": pbr})
     if shape.texture and faces is not None:
         from PIL import Image
 
@@ -238,8 +240,7 @@ def write_glb(shape: Shape, path: Path) -> None:
         Image.fromarray(shape.texture.image).save(png := BytesIO(), "PNG", compress_level=1)
         append_item("images", {"bufferView": append_view(png.getvalue()), "mimeType": "image/png"})
         append_item("textures", {"source": 0})
-        pbr = {"baseColorTexture": {"index": 0}, "metallicFactor": 0}
-        primitive["material"] = append_item("materials", {"pbrMetallicRoughness": pbr})
+        pbr["baseColorTexture"] = {"index": 0}
     elif (colors := extract_colors(shape)) is not None:  # beside a texture, they would multiply it
         attributes["COLOR_0"] = decode_srgb(colors[:, :3])
     primitive["attributes"] = {key: append_accessor(values) for key, values in attributes.items()}
