@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -26,14 +27,14 @@ def read_document(path: Path) -> Any:
     if (suffix := path.suffix.lower()) == ".npy":
         return np.load(path, mmap_mode="r").tolist()
     content = path.read_bytes()
-    text = content.decode(json.detect_encoding(content), "replace")
+    text = unicodedata.normalize("NFKC", content.decode(json.detect_encoding(content), "replace"))
     if suffix == ".json" or text.lstrip().startswith('{"'):
         return json.loads(text)
     if suffix in (".yaml", ".yml") or len(MAPPING_KEY.findall(text)) > 1 or ": [" in text:
         import yaml
 
         # OpenCV writes a nonstandard directive and tags. `ros2 topic echo` prints many documents.
-        text = re.sub(r"%YAML:.*|!!opencv-[\w-]+", "", text)
+        text = re.sub(r"%YAML:[\d.]+|!!opencv-[\w-]+", "", text)
         return next(filter(None, yaml.safe_load_all(text)), None)
     rows = filter(None, map(split_data_row, re.sub(r"[][]", " ", text).splitlines()))
     return [[float(normalize_number(cell) or cell) for cell in row if cell] for _, row in rows]

@@ -96,7 +96,11 @@ def create_view(
 def back_project_view(view: View, pose: Array | None) -> Shape:
     """Return the scan of the pixels of `view`, which has no pose yet."""
     view = view if pose is None else replace(view, pose=pose, is_posed=True)
-    points = view.back_project(pixel_mask := compute_pixel_mask(view))
+    pixel_mask = compute_pixel_mask(view)
+    # `View.back_project` on (3, n) arrays, which is several times faster for a whole image.
+    rays = view.camera.compute_rays(np.array(np.nonzero(pixel_mask)[::-1], np.int32).T).T
+    rays *= view.depths[pixel_mask]
+    points = np.add(view.pose[:3, :3] @ rays, view.pose[:3, 3:], out=rays).T
     if view.camera.distortion is not None:  # a pixel beyond the lens model's range has no ray
         view.depths[pixel_mask] *= (has_ray := np.isfinite(points[:, 0]))
         points = points[has_ray]
@@ -110,4 +114,5 @@ def compute_pixel_mask(view: View) -> Array:
 
 def narrow_points(points: Points, dtype: np.dtype) -> Points:
     """Return float64 `points` as `dtype`, unless that would round them, as at map coordinates."""
-    return points.astype(dtype) if fits_float32(points[:: len(points) // 4096 + 1]) else points
+    is_exact = fits_float32(points[:: len(points) // 4096 + 1])
+    return points.astype(dtype if is_exact else float, order="C")

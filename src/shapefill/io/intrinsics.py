@@ -84,11 +84,14 @@ def load_calibrations(source: Any, frames: FramePaths) -> list[Calibration]:
         return [Calibration(Camera(convert_to_camera_matrix(source)))] * len(frames)
     validate_input_path(path := Path(source))
     with translate_read_errors(path):
-        document = read_document(path)
-        calibrations = list(map(parse_calibration, entries := split_entries(document, "k")))
-        if len(set(map(repr, calibrations))) == 1:
-            return calibrations[:1] * len(frames)
-        return [calibrations[index] for index in match_entries(entries, path, frames)]
+        entries = split_entries(read_document(path), "k")
+        try:
+            indices = match_entries(entries, path, frames)
+        except InputError:
+            if len({repr(parse_calibration(entry)) for entry in entries}) > 1:
+                raise
+            indices = [0] * len(frames)  # all entries describe one camera
+        return [parse_calibration(entries[index]) for index in indices]
 
 
 def parse_calibration(entry: dict[str, Any]) -> Calibration:
@@ -108,7 +111,7 @@ def parse_calibration(entry: dict[str, Any]) -> Calibration:
     camera = select_rectified(parse_distortion(fields, matrix), fields)
 
     # ROS's REP 104: the matrices describe the full image, before cropping and binning.
-    roi, binning = entry.get("roi"), np.array([fields.get(f"binning_{k}") or 1 for k in "xy"])
+    roi, binning = entry.get("roi"), np.array([int(fields.get(f"binning_{k}") or 0) or 1 for k in "xy"])
     roi = roi if isinstance(roi, dict) else {}
     camera.matrix[:2, 2] -= [roi.get("x_offset", 0), roi.get("y_offset", 0)]
     camera.matrix[:2] /= binning[:, None]

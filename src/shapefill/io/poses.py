@@ -27,7 +27,7 @@ def parse_bop_pose(entry: dict[str, Any]) -> Array:
 
 
 POSE_FORMATS: dict[str, Callable[[dict[str, Any]], Array]] = {
-    "camera_to_world": lambda entry: convert_to_pose(entry["camera_to_world"]),
+    "camera_to_world": lambda entry: convert_to_pose(np.array(entry["camera_to_world"], float)),
     "cam_R_w2c": parse_bop_pose,
     # nerfstudio's cameras have OpenGL's axes.
     "transform_matrix": lambda entry: convert_to_pose(entry["transform_matrix"]) * [1, -1, -1, 1],
