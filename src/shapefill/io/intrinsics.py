@@ -111,7 +111,10 @@ def parse_calibration(entry: dict[str, Any]) -> Calibration:
     camera = select_rectified(parse_distortion(fields, matrix), fields)
 
     # ROS's REP 104: the matrices describe the full image, before cropping and binning.
-    roi, binning = entry.get("roi"), np.array([int(fields.get(f"binning_{k}") or 0) or 1 for k in "xy"])
+    roi, binning = (
+        entry.get("roi"),
+        np.array([int(fields.get(f"binning_{k}") or 0) or 1 for k in "xy"]),
+    )
     roi = roi if isinstance(roi, dict) else {}
     camera.matrix[:2, 2] -= [roi.get("x_offset", 0), roi.get("y_offset", 0)]
     camera.matrix[:2] /= binning[:, None]
