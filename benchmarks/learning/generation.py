@@ -11,8 +11,8 @@ import numpy as np
 from scipy.spatial import KDTree
 
 import shapefill
+from shapefill.evaluation.scores import compute_chamfer_distance
 from shapefill.geometry.arrays import Array, Points
-from shapefill.geometry.distances import compute_chamfer_distance
 from shapefill.geometry.sampling import sample_surface
 from shapefill.geometry.shape import Shape
 from shapefill.geometry.transforms import normalize_points

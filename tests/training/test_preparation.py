@@ -7,13 +7,13 @@ from training_shapes import build_chair, write_chairs, write_organs
 
 from shapefill.errors import InputError
 from shapefill.geometry.transforms import build_z_rotation, get_scale, transform_points
+from shapefill.models.training_spec import TrainingSpec
 from shapefill.pipelines.training import get_training_specs
 from shapefill.training.config import TrainingConfig
 from shapefill.training.flips import resolve_flips
 from shapefill.training.preparation import prepare_dataset
 from shapefill.training.rotation_search import estimate_rotation_prior
 from shapefill.training.sources import list_training_files
-from shapefill.training.spec import TrainingSpec
 from shapefill.training.trainer import Trainer
 
 Y_UP = Rotation.from_euler("x", -90, degrees=True).as_matrix()

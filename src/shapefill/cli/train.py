@@ -13,9 +13,9 @@ from shapefill.cli.console import escape_control_characters, logger, show_progre
 from shapefill.errors import InputError
 from shapefill.io.atomic import validate_output_path
 from shapefill.io.registry import get_suffix
+from shapefill.models.training_spec import describe_shape_types
 from shapefill.priors.registry import KINDS, get_spec
 from shapefill.training.config import TrainingConfig
-from shapefill.training.spec import describe_shape_types
 
 STARTUP_AND_EXIT_SECONDS = 1.5
 MIN_RELIABLE_SCAN_COUNT = 6

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shapefill.geometry import distances
-from shapefill.geometry.arrays import Points
+from shapefill.geometry.arrays import Array, Points
+from shapefill.geometry.distances import compute_diagonal, compute_nearest_distances
 from shapefill.geometry.sampling import sample_surface
 from shapefill.geometry.shape import Shape
 from shapefill.geometry.surfaces import convert_to_surface
@@ -44,22 +44,36 @@ def score_completion(
     emd: bool = False,
 ) -> dict[str, float]:
     """Return "cd", "f1" and "hd95" of two (n, 3) clouds and, with `emd`, the slower "emd"."""
-    size = distances.compute_diagonal(truth)
+    size = compute_diagonal(truth)
     if protocol.normalizes_by_radius:
         size = float(np.linalg.norm(truth - compute_box_center(truth), axis=1).max())
     rng = np.random.default_rng(0)
     points = completion[rng.permutation(len(completion))[: protocol.sample_count]] / size
     true_points = truth[rng.permutation(len(truth))[: protocol.sample_count]] / size
-    to_truth = distances.compute_nearest_distances(points, true_points)
-    from_truth = distances.compute_nearest_distances(true_points, points)
+    to_truth = compute_nearest_distances(points, true_points)
+    from_truth = compute_nearest_distances(true_points, points)
     unit = size if protocol.uses_file_units else 100
+    precision, recall = (np.mean(side < protocol.threshold) for side in (to_truth, from_truth))
     scores = {
-        "cd": distances.compute_chamfer_distance(to_truth, from_truth),
-        "f1": distances.compute_f_score(to_truth, from_truth, protocol.threshold),
-        "hd95": unit * distances.compute_hausdorff_95(to_truth, from_truth),
+        "cd": compute_chamfer_distance(to_truth, from_truth),
+        "f1": float(2 * precision * recall / max(precision + recall, 1e-12)),
+        "hd95": unit * float(max(np.percentile(to_truth, 95), np.percentile(from_truth, 95))),
     }
     if emd:
-        scores["emd"] = unit * distances.compute_earth_movers_distance(
-            points[:EMD_SAMPLE_COUNT], true_points[:EMD_SAMPLE_COUNT]
-        )
+        scores["emd"] = unit * compute_earth_movers_distance(points, true_points)
     return scores
+
+
+def compute_chamfer_distance(to_truth: Array, from_truth: Array) -> float:
+    """Return the squared Chamfer distance × 10⁴, for distances in units of the truth's diagonal."""
+    return float(1e4 * (np.mean(to_truth**2) + np.mean(from_truth**2)))
+
+
+def compute_earth_movers_distance(first: Points, second: Points) -> float:
+    """Return the mean distance of the optimal assignment, with both clouds truncated."""
+    from scipy.optimize import linear_sum_assignment
+    from scipy.spatial.distance import cdist
+
+    count = min(len(first), len(second), EMD_SAMPLE_COUNT)
+    cost = cdist(first[:count], second[:count])
+    return float(cost[linear_sum_assignment(cost)].mean())

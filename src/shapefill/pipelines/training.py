@@ -10,6 +10,7 @@ import torch
 
 from shapefill.errors import InputError
 from shapefill.io.atomic import validate_output_path
+from shapefill.models.training_spec import TrainingSpec
 from shapefill.priors.base import Prior
 from shapefill.priors.registry import KINDS, get_spec, list_shipped_priors, load_prior
 from shapefill.priors.storage import save_prior
@@ -19,7 +20,6 @@ from shapefill.training.dataset import TrainingSet
 from shapefill.training.loop import DIVERGENCE_MESSAGE
 from shapefill.training.preparation import prepare_dataset
 from shapefill.training.sources import list_training_files
-from shapefill.training.spec import TrainingSpec
 from shapefill.training.trainer import Trainer
 
 logger = logging.getLogger(__name__)

@@ -9,8 +9,8 @@ from shapefill.completion.preprocessing import NormalizedCloud, PreprocessedScan
 from shapefill.completion.result import Completion
 from shapefill.geometry.arrays import Array
 from shapefill.geometry.shape import Shape
+from shapefill.models.training_spec import TrainingSpec
 from shapefill.progress import Progress
-from shapefill.training.spec import TrainingSpec
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,7 +10,7 @@ from cyclopts import Parameter
 
 from shapefill.completion.options import parse_direction, validate_count, validate_seed
 from shapefill.errors import InputError
-from shapefill.training.spec import TrainingSpec
+from shapefill.models.training_spec import TrainingSpec
 
 MAX_MINUTES = 60 * 24 * 365
 SIZE_RANGES = {"blocks": (0, 48), "point_width": (8, 2048), "depth": (6, 8), "grid_size": (16, 128)}

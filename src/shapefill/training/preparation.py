@@ -12,11 +12,11 @@ from shapefill.completion.options import parse_direction
 from shapefill.errors import InputError
 from shapefill.geometry.arrays import Array
 from shapefill.geometry.sampling import sample_indices
+from shapefill.models.training_spec import TrainingSpec, describe_shape_types
 from shapefill.training.alignment import align_clouds
 from shapefill.training.config import TrainingConfig
 from shapefill.training.dataset import TrainingSet
 from shapefill.training.sources import ReadOptions, Source, read_sources
-from shapefill.training.spec import TrainingSpec, describe_shape_types
 from shapefill.training.trainer import Trainer
 from shapefill.training.upright import build_upright_rotation, estimate_up_axis
 

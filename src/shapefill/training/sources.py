@@ -15,8 +15,8 @@ from shapefill.geometry.shape import LabelMap, Shape
 from shapefill.geometry.transforms import build_similarity, transform_points
 from shapefill.io.files import read_shape, read_shapes, validate_input_path
 from shapefill.io.registry import get_suffix
+from shapefill.models.training_spec import ShapeType, TrainingSpec
 from shapefill.training.mesh_packs import is_mesh_pack, read_mesh_pack
-from shapefill.training.spec import ShapeType, TrainingSpec
 
 MIN_POINT_COUNT = 100
 MAX_LISTED_FILE_COUNT = 10  # in one message

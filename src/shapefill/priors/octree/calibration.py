@@ -1,8 +1,6 @@
 """Calibration of a trained octree prior on validation shapes: uncertainty, limits and error."""
 
-import time
 from dataclasses import replace
-from itertools import cycle, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -29,6 +27,7 @@ from shapefill.priors.octree.inference.registration import (
 from shapefill.priors.octree.spine.measurements import SpineMeasurer, fit_interval_factors
 from shapefill.priors.octree.spine.morphometry import MEASUREMENT_EXPONENTS
 from shapefill.priors.octree.training.examples import ExampleGenerator
+from shapefill.priors.trials import iterate_trials
 from shapefill.progress import Progress
 
 MIN_TRIALS, MAX_TRIALS = 4, 160
@@ -83,14 +82,9 @@ def calibrate_prior(
     progress: Progress,
 ) -> OctreePrior:
     """Return `prior` with its calibration and its validation error, measured for `seconds`."""
-    start_time, rng = time.monotonic(), validation.rng
-    trials: list[Trial] = []
+    rng, trials = validation.rng, list[Trial]()
     measurement_errors = [np.empty((0, len(MEASUREMENT_EXPONENTS)))]
-    for index, shape in enumerate(islice(cycle(validation.shapes), MAX_TRIALS)):
-        elapsed_fraction = (time.monotonic() - start_time) / seconds
-        if elapsed_fraction > 1 and index >= MIN_TRIALS:
-            break
-        progress("calibrating", min(elapsed_fraction, 1))
+    for _, shape in iterate_trials(validation.shapes, seconds, MIN_TRIALS, MAX_TRIALS, progress):
         example = validation.build_example(shape)
         scan = validation.simulate_scan(example)
         pose = build_similarity(Rotation.random(rng=rng).as_matrix())

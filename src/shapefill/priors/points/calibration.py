@@ -2,7 +2,6 @@
 
 import time
 from dataclasses import replace
-from itertools import count
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +20,7 @@ from shapefill.geometry.transforms import get_scale, transform_points
 from shapefill.priors.points.backend import PointsBackend
 from shapefill.priors.points.config import PointsMetadata, PointsPrior, UncertaintyCalibration
 from shapefill.priors.points.training.templates import build_templates
+from shapefill.priors.trials import iterate_trials
 from shapefill.progress import Progress
 from shapefill.simulation.objects import simulate_object_scan
 
@@ -62,17 +62,13 @@ def calibrate_prior(
     aligned_options = Options(pose="aligned", device=device)
     posed_options = Options(up="z", device=device)
     aligned, posed, lidar = list[Trial](), list[Trial](), list[Trial]()
-    for index in count():
-        truth = validation[index % len(validation)]
+    seconds -= time.monotonic() - start_time
+    for index, truth in iterate_trials(validation, seconds, 1, MAX_TRIALS, progress):
         mode = ALIGNED_MODES[(index + index // len(validation)) % len(ALIGNED_MODES)]
         aligned.append(run_trial(backend, truth, mode, aligned_options, rng))
         posed.append(run_trial(backend, truth, "view", posed_options, rng))
         if index % 2:
             lidar.append(run_trial(backend, truth, "lidar", posed_options, rng))
-        fraction = max((time.monotonic() - start_time) / seconds, len(posed) / MAX_TRIALS)
-        progress("calibrating", min(fraction, 1))
-        if fraction >= 1:
-            break
     distances = {
         "held_back_cd": [trial.chamfer_distance for trial in aligned],
         "held_back_posed_cd": [trial.chamfer_distance for trial in posed],

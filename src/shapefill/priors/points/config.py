@@ -4,8 +4,8 @@ import numpy as np
 from msgspec import Struct, field
 
 from shapefill.geometry.arrays import Array
+from shapefill.models.training_spec import TrainingSpec
 from shapefill.priors.base import Prior, PriorSpec
-from shapefill.training.spec import TrainingSpec
 
 
 class UncertaintyCalibration(Struct, frozen=True):

@@ -1,9 +1,7 @@
 """Measurement of a volume prior's error and uncertainty on validation meshes."""
 
-import time
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import cycle, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +18,7 @@ from shapefill.geometry.sampling import sample_indices, sample_surface
 from shapefill.geometry.shape import Shape
 from shapefill.geometry.transforms import get_scale
 from shapefill.meshing.pipeline import build_mesh
+from shapefill.priors.trials import iterate_trials
 from shapefill.priors.volume.backend import VolumeBackend
 from shapefill.priors.volume.config import VolumeMetadata, VolumePrior
 from shapefill.progress import Progress
@@ -53,12 +52,8 @@ def calibrate_prior(
     `validation_meshes` have +Z up. Half of their simulated scans come with up and the sensor.
     """
     backend = VolumeBackend(replace(prior, metadata=VolumeMetadata()))
-    start_time, trials = time.monotonic(), list[Trial]()
-    for index, mesh in enumerate(islice(cycle(validation_meshes), MAX_TRIALS)):
-        fraction = max((time.monotonic() - start_time) / seconds, index / MAX_TRIALS)
-        if fraction >= 1 and index >= MIN_TRIALS:
-            break
-        progress("calibrating", min(fraction, 1))
+    trials = list[Trial]()
+    for index, mesh in iterate_trials(validation_meshes, seconds, MIN_TRIALS, MAX_TRIALS, progress):
         try:
             trials.append(run_trial(backend, mesh, index % 2 == 0, device, rng))
         except InputError, NoFit:  # a view with too few points, or an empty prediction

@@ -2,8 +2,8 @@
 
 from msgspec import Struct
 
+from shapefill.models.training_spec import TrainingSpec
 from shapefill.priors.base import Prior, PriorSpec
-from shapefill.training.spec import TrainingSpec
 
 SURFACE_OFFSET = 0.75
 """The voxels by which the network's target solid is dilated, so that sheets have a volume."""
