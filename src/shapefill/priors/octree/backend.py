@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 from shapefill.completion.preprocessing import PreprocessedScan
 from shapefill.completion.result import Completion
-from shapefill.errors import InputError
 from shapefill.geometry.shape import Shape
 from shapefill.priors.octree.config import OctreePrior
 from shapefill.priors.octree.inference.normalization import has_enough_points
@@ -28,21 +27,13 @@ class OctreeBackend:
         return registration.coarse_error
 
     def complete_scan(self, scan: PreprocessedScan) -> Completion:
-        options = scan.options
-        options.progress("registering", 0)
+        scan.options.progress("registering", 0)
         registration = get_registration(scan, self.prior)
-        if registration.normalized.is_size_plausible and not registration.hypotheses:
-            from shapefill.priors.octree.inference.generation import get_networks
-            from shapefill.priors.octree.inference.pose_scoring import describe_up_contradiction
-
-            networks = get_networks(self.prior, options.device)
-            if message := describe_up_contradiction(registration, networks):
-                raise InputError(f"{message}; correct `up`")
-        validate_registration(registration, options)
+        validate_registration(registration, scan.options)
 
         from shapefill.priors.octree.inference.completion import complete_registered_scan
 
-        return complete_registered_scan(registration, options)
+        return complete_registered_scan(registration, scan.options)
 
     def generate_shapes(
         self, count: int, seed: int, device: str, progress: Progress

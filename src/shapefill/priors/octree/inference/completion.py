@@ -60,9 +60,10 @@ def run_inference(registration: Registration, options: Options, validate: bool =
 
     options.progress("completing", 0)
     if options.method == "auto":
-        mean = stages.predict_coarse_shape(
-            networks, pose.scan, pose.part_mask, prior.metadata.is_mirror_symmetric, pose.coarse
+        second = stages.predict_coarse_shape(
+            networks, pose.scan, pose.part_mask, prior.metadata.is_mirror_symmetric, pair_index=1
         )
+        mean = stages.average_coarse_shapes(pose.coarse, second)
         coarse, part_sdfs = stages.predict_part_sdfs(
             networks, pose.scan, pose.part_mask, mean, anatomy.unconditional_weight
         )

@@ -98,6 +98,13 @@ def score_pose(
 
 def rank_poses(registration: Registration, networks: OctreeNetworks) -> list[ScoredPose]:
     """Score the hypotheses whose error is near the lowest, and sort them by cost."""
+    if not registration.hypotheses:
+        if message := describe_up_contradiction(registration, networks):
+            raise InputError(f"{message}; correct `up`")
+        raise NoFit(
+            f"prior {registration.prior.name!r} fits the scan in no pose that agrees with the "
+            "hints given; `prior='general'` completes any object"
+        )
     if "ranked_poses" in registration.cache:
         return registration.cache["ranked_poses"]
     hypotheses = registration.hypotheses[:MAX_SCORED_POSES]

@@ -131,7 +131,7 @@ def get_registration(scan: PreprocessedScan, prior: OctreePrior) -> Registration
 
 
 def validate_registration(registration: Registration, options: Options) -> None:
-    """Raise InputError for an unknown part, and NoFit for an implausible size or no pose."""
+    """Raise InputError for an unknown part, and NoFit for an implausible size."""
     name, labels = registration.prior.name, registration.prior.architecture["labels"]
     if unknown := [part for part in options.parts if part not in labels]:
         known = " ".join(map(str, labels))
@@ -141,9 +141,4 @@ def validate_registration(registration: Registration, options: Options) -> None:
         raise NoFit(
             f"the scan's extent, {extent:.3g}, does not suit prior {name!r} in mm, cm or m; "
             f"set `size` for other units; {REJECTION_ADVICE}"
-        )
-    if not registration.hypotheses:
-        raise NoFit(
-            f"prior {name!r} fits the scan in no pose that agrees with the hints given; "
-            "`prior='general'` completes any object"
         )

@@ -78,14 +78,11 @@ def predict_coarse_shape(
     scan: Points,
     part_mask: Array,
     is_symmetric: bool,
-    first_pair: CoarseShape | None = None,
+    pair_index: int = 0,
 ) -> CoarseShape:
-    """Return the posterior mean, averaged over a pair of shifted and mirrored scans.
-
-    `first_pair` is an earlier result for the same scan, to which a second pair is then added.
-    """
+    """Return the posterior mean, averaged over one pair of shifted and mirrored scans."""
     box, occupancies, probabilities, log_quantiles = networks.box, [], [], []
-    for index, shift in enumerate(ENSEMBLE_SHIFTS[first_pair is not None]):
+    for index, shift in enumerate(ENSEMBLE_SHIFTS[pair_index]):
         flip_axes = [1] if is_symmetric and index else []
         shifted = scan + np.multiply(shift, box.get_cell_size(LATENT_DEPTH))
         augmented = shifted * MIRROR if flip_axes else shifted
@@ -95,18 +92,21 @@ def predict_coarse_shape(
         if logits.log_quantile is not None:
             grid = ungroup_children(logits.log_quantile[0])
             log_quantiles.append(invert_augmentation(grid, flip_axes, shift))
-        if first_pair is None:
-            grid = compute_part_probabilities(logits.parts[0])
-            probabilities.append(invert_augmentation(grid, flip_axes, shift))
-    if first_pair is not None:
-        occupancies += 2 * [ungroup_children(first_pair.occupancy.sigmoid())]
-        log_quantiles += [] if first_pair.log_quantile is None else 2 * [first_pair.log_quantile]
-        probabilities = [first_pair.part_probabilities]
+        grid = compute_part_probabilities(logits.parts[0])
+        probabilities.append(invert_augmentation(grid, flip_axes, shift))
     occupancy = group_children(torch.stack(occupancies).mean(0)).logit(1e-6)
     log_quantile = torch.stack(log_quantiles).mean(0) if log_quantiles else None
     return CoarseShape(
         infer_splits(occupancy), occupancy, torch.stack(probabilities).mean(0), log_quantile
     )
+
+
+def average_coarse_shapes(first: CoarseShape, second: CoarseShape) -> CoarseShape:
+    """Return the mean occupancy and log quantile, with the parts of `first`."""
+    occupancy = torch.lerp(first.occupancy.sigmoid(), second.occupancy.sigmoid(), 0.5).logit(1e-6)
+    quantiles = [shape.log_quantile for shape in (first, second) if shape.log_quantile is not None]
+    log_quantile = torch.stack(quantiles).mean(0) if quantiles else None
+    return CoarseShape(infer_splits(occupancy), occupancy, first.part_probabilities, log_quantile)
 
 
 def build_occupancy_grid(networks: OctreeNetworks, coarse: CoarseShape) -> ScalarGrid:
