@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import trimesh
-from msgspec import structs
+from msgspec import UNSET, structs
 from scipy.spatial.transform import Rotation
 
 import shapefill
@@ -45,9 +45,14 @@ def prepare_scan(points, **options):
 def test_only_the_shipped_priors_have_a_category():
     assert [find_category(get_shipped_prior(name)) for name in CATEGORIES] == list(CATEGORIES)
     chair = get_shipped_prior("chair")
-    assert find_category(replace(chair, name="copy")) == "chair"
-    retrained = replace(chair, arrays=chair.arrays | {"templates": chair.arrays["templates"][::-1]})
-    assert retrained.name == "chair" and find_category(retrained) is None
+    assert chair.metadata.category == "chair"
+    arrays = chair.arrays | {"templates": chair.arrays["templates"][::-1]}
+    assert find_category(replace(chair, arrays=arrays)) == "chair"
+    earlier_copy = replace(
+        chair, name="copy", metadata=structs.replace(chair.metadata, category=UNSET)
+    )
+    assert find_category(earlier_copy) == "chair"
+    assert find_category(replace(earlier_copy, name="chair", arrays=arrays)) is None
 
 
 def test_normals_of_a_sphere_are_radial():
@@ -111,7 +116,9 @@ def test_forced_wrong_result_has_a_low_fit():
 def test_users_prior_is_judged_by_its_registration_error_alone():
     car = get_shipped_prior("car")
     prior = replace(
-        car, arrays=car.arrays | {"templates": car.arrays["templates"] * np.float16(0.99)}
+        car,
+        metadata=structs.replace(car.metadata, category=UNSET),
+        arrays=car.arrays | {"templates": car.arrays["templates"] * np.float16(0.99)},
     )
     scan = prepare_scan(CHAIR_SCAN, up="z")
     registration = PointsBackend(prior).get_registration(scan)

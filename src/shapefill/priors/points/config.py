@@ -1,7 +1,7 @@
 """The declaration and the stored metadata of the kind `points`."""
 
 import numpy as np
-from msgspec import Struct, field
+from msgspec import UNSET, Struct, UnsetType, field
 
 from shapefill.geometry.arrays import Array
 from shapefill.models.training_spec import TrainingSpec
@@ -26,6 +26,7 @@ class PointsMetadata(Struct, frozen=True, kw_only=True):
     typical_error: float = field(name="usual_misfit")
     max_error: float = field(name="misfit_limit")
     uncertainty: UncertaintyCalibration = field(name="doubt")
+    category: str | UnsetType = UNSET  # its class in the shipped classifier
 
     @property
     def training_frame(self) -> Array:

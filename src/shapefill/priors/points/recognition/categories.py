@@ -14,8 +14,8 @@ from shapefill.priors.points.recognition.features import compute_features, sampl
 from shapefill.priors.points.recognition.network import CLASSES, compute_logits
 
 WEIGHTS_FILE = files("shapefill.priors") / "shipped/category-classifier.npz"
-# By the CRC-32 of a prior's templates, which every training run rebuilds. Its name is the user's.
-CATEGORY_BY_CHECKSUM = {
+# Copies of shipped priors stored without `category`, by the CRC-32 of their templates.
+UNLABELED_CATEGORIES = {
     0x6EA66F01: "airplane",
     0x32E85CF9: "car",
     0xC1F7CBC4: "chair",
@@ -31,8 +31,10 @@ REJECTION_LOG_ODDS = {"no hint": -3.5, "up": -4.5, "pose": -7.0}
 
 
 def find_category(prior: PointsPrior) -> str | None:
-    """Return the classifier's class for a shipped prior, or None for any other prior."""
-    return CATEGORY_BY_CHECKSUM.get(zlib.crc32(prior.arrays["templates"].tobytes()))
+    """Return the prior's class in the classifier, or None if it has none."""
+    if (category := prior.metadata.category) in CLASSES[:-1]:
+        return str(category)
+    return UNLABELED_CATEGORIES.get(zlib.crc32(prior.arrays["templates"].tobytes()))
 
 
 @cache
