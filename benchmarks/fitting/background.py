@@ -62,7 +62,7 @@ def main(data: Path) -> None:
         shapes = load_shapes(data / "train" / category)
         for index in rng.choice(len(shapes), count, replace=False):
             is_validation = rng.random() < 0.25
-            examples += [(*one, is_validation) for one in collect_examples(shapes[index], rng)]
+            examples += [(*row, is_validation) for row in collect_examples(shapes[index], rng)]
     rows, labels, is_validation = map(np.array, zip(*examples, strict=True))
     features = np.array([list(row.values()) for row in rows])
     weights = fit_logistic_regression(features[~is_validation], labels[~is_validation])

@@ -6,7 +6,7 @@ from point_clouds import CHAIR_MESH, CHAIR_TRUTH, sample_rectangle
 
 from shapefill.geometry.distances import compute_nearest_distances
 from shapefill.simulation.objects import simulate_object_scan
-from shapefill.simulation.visibility import mask_free_space
+from shapefill.simulation.visibility import mask_ray_free_space
 
 
 @pytest.mark.slow
@@ -20,4 +20,4 @@ def test_free_space_lies_only_between_the_sensor_and_its_returns():
     scan, sensor = sample_rectangle(np.random.default_rng(0), 4000), np.array([0, 0, 3.0])
     in_front, within_margin, behind, beside = [0, 0, 1], [0, 0, 0.01], [0, 0, -1], [2, 0, 1]
     points = np.array([in_front, within_margin, behind, beside])
-    assert mask_free_space(points, scan, sensor, 0.03).tolist() == [True, False, False, False]
+    assert mask_ray_free_space(points, scan, sensor, 0.03).tolist() == [True, False, False, False]

@@ -17,11 +17,11 @@ from shapefill.geometry.sampling import (
 )
 
 # Lengths are in the object's radii.
-GAP = 0.02  # a generated point this near the scan would duplicate it
+MIN_SCAN_DISTANCE = 0.02  # a generated point this near the scan would duplicate it
 AREA_VOXEL_SIZE = 0.06  # areas are compared by counting occupied voxels
 DUPLICATE_DISTANCE = 1e-5
 MAX_GENERATED_POINTS = 100_000
-MAX_EVEN_POINTS = 8000  # more are dense enough at random, and slow to distribute evenly
+MAX_UNIFORM_POINTS = 8000  # more are dense enough at random, and slow to distribute evenly
 OVERSAMPLING = 1.07  # refinement moves some points together, and one of each pair is then dropped
 
 
@@ -52,15 +52,15 @@ def fill_missing_surface(
     """
     surface, adjust = estimate
     tree = KDTree(observed[:20_000], balanced_tree=False)
-    missing = surface[np.isinf(tree.query(surface, distance_upper_bound=GAP)[0])]
+    missing = surface[np.isinf(tree.query(surface, distance_upper_bound=MIN_SCAN_DISTANCE)[0])]
     if count is None:
         generated = match_density(missing, observed, scan_size, rng)
         return FilledSurface(None, adjust(observed, generated))
     indices = downsample_by_voxel(observed, 0.7 / (count + len(missing)) ** 0.5)
     candidates = np.concatenate([observed[indices], missing])
     if len(candidates) < 2 * count:
-        even = candidates[downsample_by_voxel(candidates, GAP)]
-        missing = np.concatenate([missing, upsample_points(even, 2 * count, rng)])
+        uniform = candidates[downsample_by_voxel(candidates, MIN_SCAN_DISTANCE)]
+        missing = np.concatenate([missing, upsample_points(uniform, 2 * count, rng)])
     indices, generated = select_evenly(observed, indices, missing, round(OVERSAMPLING * count))
     adjusted = adjust(observed[indices], generated)
     # A point that refinement moved onto another keeps its original position.
@@ -90,10 +90,10 @@ def match_density(missing: Points, observed: Points, scan_size: int, rng: Genera
         len(downsample_by_voxel(points, AREA_VOXEL_SIZE)) for points in (missing, observed)
     )
     count = min(round(scan_size * missing_area / observed_area), MAX_GENERATED_POINTS)
-    is_even = count <= MAX_EVEN_POINTS
-    if len(missing) < (1.5 if is_even else 1) * count:
-        even = missing[downsample_by_voxel(missing, GAP)]
-        missing = np.concatenate([missing, upsample_points(even, 3 * count // 2, rng)])
-    if not is_even:
+    is_uniform = count <= MAX_UNIFORM_POINTS
+    if len(missing) < (1.5 if is_uniform else 1) * count:
+        uniform = missing[downsample_by_voxel(missing, MIN_SCAN_DISTANCE)]
+        missing = np.concatenate([missing, upsample_points(uniform, 3 * count // 2, rng)])
+    if not is_uniform:
         return missing[sample_indices(len(missing), count, rng)]
     return missing[downsample_evenly(missing, count)]

@@ -130,12 +130,12 @@ def triangulate_polygons(
     for index, polygon in enumerate(polygons):
         for part in divide_polygons(points, [polygon]):
             groups[len(part)].append((index, part))
-    owners, triangles = [], []
+    index_groups, triangles = [], []
     for size, group in groups.items():
         indices, parts = zip(*group, strict=True)
-        owners.append(np.repeat(indices, size - 2))
+        index_groups.append(np.repeat(indices, size - 2))
         triangles.append(triangulate_minimal_area(points, normals, np.array(parts), edge_keys))
-    polygon_indices, faces = np.concatenate(owners), np.concatenate(triangles)
+    polygon_indices, faces = np.concatenate(index_groups), np.concatenate(triangles)
 
     # An existing edge can take one more face, and only if it is a side of the polygon.
     keys = compute_edge_keys(*get_half_edge_vertices(faces))

@@ -9,7 +9,7 @@ MIN_AGREEMENT = 0.3  # the correlation with the prior's votes below which the sc
 MIN_SMOOTH_COSINE, MAX_TANGENT_SINE = 0.95, 0.3
 
 
-def spread_votes(points: Points, normals: Points, neighbors: Array, votes: Array) -> Array:
+def propagate_votes(points: Points, normals: Points, neighbors: Array, votes: Array) -> Array:
     """Return the (n,) mean of `votes` over each smooth patch of the (n, k) `neighbors` graph."""
     starts, ends = np.repeat(np.arange(len(points)), neighbors.shape[1]), neighbors.ravel()
     cosines = np.einsum("ij,ij->i", normals[starts], normals[ends])
@@ -33,4 +33,4 @@ def combine_votes(
     products = predicted * measured
     if measured.any() and products.sum() >= MIN_AGREEMENT * np.abs(products).sum():
         return np.clip(1.5 * measured + 0.5 * predicted, -1, 1)
-    return np.clip(predicted + 8 * spread_votes(points, normals, neighbors, predicted), -1, 1)
+    return np.clip(predicted + 8 * propagate_votes(points, normals, neighbors, predicted), -1, 1)

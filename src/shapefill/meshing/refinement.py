@@ -54,8 +54,8 @@ def project_vertices(
     points: Points, faces: Array, tree: KDTree, cell_size: float
 ) -> tuple[Points, Array]:
     """Move vertices along their normals onto the cloud in `tree`. Also returns which ones moved."""
-    reach = MAX_DISPLACEMENT + 2 * cell_size
-    distances, neighbors = tree.query(points, NEIGHBOR_COUNT, distance_upper_bound=reach)
+    search_radius = MAX_DISPLACEMENT + 2 * cell_size
+    distances, neighbors = tree.query(points, NEIGHBOR_COUNT, distance_upper_bound=search_radius)
     near = np.flatnonzero(np.isfinite(distances[:, 0]))
     squares = distances[near] ** 2
     weights = np.exp((squares[:, :1] - squares) / cell_size**2)

@@ -115,6 +115,6 @@ def repair_mesh(points: Points, faces: Array, indices: Array) -> ScanMesh:
     faces[is_flipped], corners[is_flipped] = faces[is_flipped, ::-1], corners[is_flipped, ::-1]
 
     first, second, face_counts = pair_half_edges(faces)
-    is_sound = (face_counts <= 2).reshape(-1, 3).all(axis=1)
-    is_sound[first[faces.flat[first] == faces.flat[second]] // 3] = False  # as in a Möbius strip
-    return ScanMesh(*split_nonmanifold_vertices(points, faces[is_sound]), corners[is_sound])
+    is_manifold = (face_counts <= 2).reshape(-1, 3).all(axis=1)
+    is_manifold[first[faces.flat[first] == faces.flat[second]] // 3] = False  # as in a Möbius strip
+    return ScanMesh(*split_nonmanifold_vertices(points, faces[is_manifold]), corners[is_manifold])

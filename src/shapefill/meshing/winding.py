@@ -19,7 +19,7 @@ WINDING_NUMBERS = (-0.3, 0.0, 0.25, 0.6)
 OFFSETS = (1.2, 0.2, 0.0, -0.85)
 """What each of `WINDING_NUMBERS` adds to a prediction that saturates at about ±1.
 
-These maximized the IoU of validation meshes. None can fill a cavity of which the prior is certain.
+None of these can fill a cavity of which the prior is certain.
 """
 
 

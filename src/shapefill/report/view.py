@@ -55,7 +55,7 @@ class ReportView:
 
 def build_report_view(result: Result, as_mesh: bool = False) -> ReportView:
     """Return the view of `result`. With `as_mesh`, it shows closed meshes in place of clouds."""
-    shapes = [one.get_shape(as_mesh) for one in (result, *result.samples)]
+    shapes = [member.get_shape(as_mesh) for member in (result, *result.samples)]
     is_inlier = result.inlier
     scan_points = result.scan.points
     if not is_inlier.all():

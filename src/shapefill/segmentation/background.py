@@ -20,7 +20,7 @@ MIN_PLANE_FRACTION = 0.05
 MAX_BEHIND_FRACTION = 0.03
 MIN_OBJECT_POINTS = 16
 MAX_WALL_COSINE = np.sin(np.radians(10))
-MIN_SCORE_WITHOUT_HINTS = 1.0  # any face of the object is then a candidate; this halves the errors
+MIN_SCORE_WITHOUT_HINTS = 1.0  # any face of the object is then a candidate
 # In the body's RMS radii. Only a table top extends this far around it, and a hint excludes that.
 CERTAIN_MARGIN, CERTAIN_MARGIN_WITHOUT_HINTS = 0.75, 3.0
 MIN_CERTAIN_BODY_FRACTION = 0.9

@@ -12,7 +12,7 @@ NEIGHBOR_COUNT = 3
 MAX_OUTLIER_FACTOR = 3.0  # a point's neighbor distance over that of its neighbors
 MIN_ISOLATION, MAX_ISOLATION = 0.06, 0.3
 LINK_DISTANCE, LINK_SPACINGS = 0.15, 3.5
-BASE_GAP, GAP_PER_AREA = 0.3, 10.0  # a cluster may be detached by more, the larger it is
+BASE_DISTANCE, DISTANCE_PER_AREA = 0.3, 10.0  # a cluster may be detached by more, the larger it is
 BOUNDING_MARGIN = 1.25  # an occluded part, such as a far leg, is inside the bounding sphere
 MAX_CLUSTERS = 64
 
@@ -48,9 +48,9 @@ def split_clusters(points: Points) -> tuple[Array, list[Points]]:
     """Return the (n,) cluster of each point, and the largest clusters, evenly downsampled."""
     link = max(LINK_DISTANCE * estimate_radius(points), LINK_SPACINGS * estimate_spacing(points))
     labels = label_clusters(points, link)
-    even = downsample_by_voxel(points, link / 3)
+    indices = downsample_by_voxel(points, link / 3)
     cluster_count = min(labels.max() + 1, MAX_CLUSTERS)
-    return labels, [points[even[labels[even] == label]] for label in range(cluster_count)]
+    return labels, [points[indices[labels[indices] == label]] for label in range(cluster_count)]
 
 
 def find_attached_clusters(clusters: list[Points]) -> list[int]:
@@ -64,9 +64,9 @@ def find_attached_clusters(clusters: list[Points]) -> list[int]:
         for index, cluster in enumerate(clusters):
             if index in attached or not len(cluster):
                 continue
-            max_gap = radius * (BASE_GAP + GAP_PER_AREA * len(cluster) / len(body))
+            max_distance = radius * (BASE_DISTANCE + DISTANCE_PER_AREA * len(cluster) / len(body))
             is_within_bounds = np.linalg.norm(cluster - center, axis=1).max() < max_distance
-            if is_within_bounds or tree.query(cluster)[0].min() < max_gap:
+            if is_within_bounds or tree.query(cluster)[0].min() < max_distance:
                 added.append(index)
         if not added:
             return attached

@@ -63,7 +63,7 @@ def mask_outside_ball(points: Points, center: Array, fraction: float) -> Array:
     return distances >= np.quantile(distances, fraction)
 
 
-def mask_free_space(points: Points, scan: Points, sensor: Array, margin: float) -> Array:
+def mask_ray_free_space(points: Points, scan: Points, sensor: Array, margin: float) -> Array:
     """Return the (n,) mask of `points` at least `margin` in front of `scan`, seen from `sensor`.
 
     Space along a ray with no return is unknown, since dark or specular surfaces also give none.

@@ -58,8 +58,8 @@ def read_within_budget(
     read_count = omitted_count = 0
     for index in rng.permutation(len(files))[:file_count]:
         may_stop = limits is None and len(sources) >= 2 * MIN_SHAPE_COUNT
-        is_late = may_stop and trainer.get_remaining_seconds() < reserved_seconds
-        if trainer.context.average_values(is_late)[0]:
+        is_past_deadline = may_stop and trainer.get_remaining_seconds() < reserved_seconds
+        if trainer.context.average_values(is_past_deadline)[0]:
             break
         trainer.progress("reading shapes", read_count / file_count)
         file_sources, unread_count = read_sources(files[index], options, max_count, rng)

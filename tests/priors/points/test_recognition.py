@@ -1,4 +1,4 @@
-"""Recognition of the shipped categories, for prior selection and for refusal."""
+"""Recognition of the shipped categories, for prior selection and for rejection."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -101,7 +101,7 @@ def test_degenerate_scan_is_left_to_other_priors():
 
 
 @pytest.mark.parametrize("category", ["airplane", "car", "table"])
-def test_prior_of_another_category_refuses_a_chair(category):
+def test_prior_of_another_category_rejects_a_chair(category):
     scan = prepare_scan(CHAIR_SCAN)
     with pytest.raises(NoFit, match=r"not of that category .*`up`.*; `prior='general'`"):
         PointsBackend(get_shipped_prior(category)).complete_scan(scan)
@@ -122,10 +122,10 @@ def test_users_prior_is_judged_by_its_registration_error_alone():
     )
     scan = prepare_scan(CHAIR_SCAN, up="z")
     registration = PointsBackend(prior).get_registration(scan)
-    for ratio, is_refused in ((0.8, True), (1.3, False)):
+    for ratio, is_rejected in ((0.8, True), (1.3, False)):
         metadata = structs.replace(prior.metadata, max_error=ratio * registration.error)
         limited = replace(prior, metadata=metadata)
         scan.registrations[limited] = registration
         reason = PointsBackend(limited).find_rejection_reason(scan)
-        assert ("registration error" in reason) if is_refused else reason is None
-        assert (compute_fit(registration, limited, None) < 0.2) == is_refused
+        assert ("registration error" in reason) if is_rejected else reason is None
+        assert (compute_fit(registration, limited, None) < 0.2) == is_rejected

@@ -19,7 +19,7 @@ MIN_DEVIATIONS, MAX_DEVIATIONS = (0.03, 0.06, 0.155), (0.11, 0.16, 0.4)
 # By neighborhood radius, for a scan whose registration error is at the prior's limit.
 MIN_ROUGHNESS = {0.058: 0.0062, 0.081: 0.0113}
 PLANE_TOLERANCE, PLANE_POINT_COUNT = 0.006, 200
-MAX_PLANAR_FRACTION = 0.88  # on three planes; single levels of validation sweeps reach 0.72
+MAX_PLANAR_FRACTION = 0.88  # on three planes
 
 
 class SpineAnatomy(Anatomy):
@@ -28,7 +28,7 @@ class SpineAnatomy(Anatomy):
     has_fixed_view = True
     has_distinct_up = True
     has_measurements = True
-    unconditional_weight = 0.25  # raises the error on simulated validation sweeps by under 2%
+    unconditional_weight = 0.25
     quadric_limit_factor = 1
 
     @property

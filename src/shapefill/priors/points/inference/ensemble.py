@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.spatial import KDTree
 
-from shapefill.completion.filling import GAP
+from shapefill.completion.filling import MIN_SCAN_DISTANCE
 from shapefill.geometry.arrays import Array, Points
 from shapefill.geometry.distances import compute_nearest_distances
 
@@ -77,7 +77,7 @@ class SampleEnsemble:
             is_supported = self.compute_rms_distances(image) < SUPPORT_DISTANCE
             if is_supported.sum() < MIN_SYMMETRIC_FRACTION * len(image):
                 image = image[is_supported]
-            remainder = surface[compute_nearest_distances(surface, image) > GAP]
+            remainder = surface[compute_nearest_distances(surface, image) > MIN_SCAN_DISTANCE]
             surface = np.concatenate([image, remainder])
             covered = np.concatenate([covered, image])
         return surface

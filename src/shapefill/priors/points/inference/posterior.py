@@ -27,7 +27,7 @@ from shapefill.priors.points.inference.uncertainty import compute_uncertainty_fe
 from shapefill.priors.points.model.denoiser import PointDenoiser
 from shapefill.priors.points.model.density import Density
 from shapefill.priors.points.model.sampling import predict_surface_density, sample_point_clouds
-from shapefill.simulation.visibility import mask_free_space
+from shapefill.simulation.visibility import mask_ray_free_space
 
 CONDITIONING_POINT_COUNT = 2048
 ENSEMBLE_SIZE, ENSEMBLE_POINT_COUNT, ENSEMBLE_STEP_COUNT = 6, 1536, 5
@@ -151,7 +151,7 @@ def mask_crossed_points(cloud: NormalizedCloud, to_prior: Array, points: Points)
     observed, sensor = (
         transform_points(to_prior, p) for p in (cloud.points, cloud.hints.sensor[None])
     )
-    return mask_free_space(points, observed, sensor[0], FREE_SPACE_MARGIN)
+    return mask_ray_free_space(points, observed, sensor[0], FREE_SPACE_MARGIN)
 
 
 def validate_aligned_scan(scan: Points) -> None:

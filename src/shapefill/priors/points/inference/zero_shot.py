@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from numpy.random import Generator
 
-from shapefill.completion.filling import GAP, SurfaceEstimate
+from shapefill.completion.filling import MIN_SCAN_DISTANCE, SurfaceEstimate
 from shapefill.completion.options import Options
 from shapefill.diffusion.nsds import sample_nsds
 from shapefill.diffusion.nsds_settings import SETTINGS_BY_METHOD, Nsds
@@ -96,5 +96,5 @@ def select_guide_points(observed: Points, settings: Nsds, rng: Generator) -> Poi
     if settings.scan_fraction is None:
         return rng.permutation(observed)[: settings.points // 2]
     count = max(int(settings.scan_fraction * settings.points), 1)
-    distinct = observed[downsample_by_voxel(observed, GAP)]
+    distinct = observed[downsample_by_voxel(observed, MIN_SCAN_DISTANCE)]
     return np.resize(rng.permutation(distinct[downsample_evenly(distinct, count)]), (count, 3))

@@ -25,7 +25,7 @@ FEATURE_COUNT = 16
 NOISE_FEATURE_COUNT = 9
 
 
-class Conditioning(NamedTuple):
+class GridConditioning(NamedTuple):
     """The encoded scan that the denoiser is conditioned on."""
 
     grid: Tensor  # (batch, 1, 32, 32, 32) from `encode_scans`; zero for no scan
@@ -90,16 +90,16 @@ class PointDenoiser(nn.Module):
 
     def encode_scans(
         self, scans: Tensor, is_pose_estimated: Tensor, weights: Tensor | None = None
-    ) -> Conditioning:
+    ) -> GridConditioning:
         """Encode (batch, n, 3) scans. The (batch, n) `weights` are 0 for padding."""
         counts = splat_points(scans / self.extent, weights)
         axes = (1, 2, 3, 4)
         typical_count = counts.square().sum(axes, True) / counts.sum(axes, True).clamp(min=1e-6)
         grid = (counts / typical_count.clamp(min=1e-6)).clamp(max=3).sqrt()
-        return Conditioning(grid, is_pose_estimated)
+        return GridConditioning(grid, is_pose_estimated)
 
     def predict_density(
-        self, points: Tensor, sigma: Tensor, conditioning: Conditioning | None = None
+        self, points: Tensor, sigma: Tensor, conditioning: GridConditioning | None = None
     ) -> DensityPrediction:
         """Run the UNet on (batch, n, 3) noisy points at (batch,) noise levels."""
         batch, count = points.shape[:2]
@@ -151,6 +151,6 @@ class PointDenoiser(nn.Module):
         return estimate + compute_output_scale(sigma) * (offset + gain * direction)
 
     def forward(
-        self, points: Tensor, sigma: Tensor, conditioning: Conditioning | None = None
+        self, points: Tensor, sigma: Tensor, conditioning: GridConditioning | None = None
     ) -> Tensor:
         return self.denoise_points(points, self.predict_density(points, sigma, conditioning))

@@ -11,8 +11,8 @@ from shapefill.diffusion.solver import build_karras_sigmas, sample_dpmpp_2m
 from shapefill.geometry.arrays import Array, Points
 from shapefill.priors.points.model.denoiser import (
     SIGMA_DATA,
-    Conditioning,
     DensityPrediction,
+    GridConditioning,
     PointDenoiser,
 )
 from shapefill.priors.points.model.density import Density
@@ -37,7 +37,7 @@ def convert_to_tensor(network: PointDenoiser, values: Array) -> Tensor:
 
 def build_conditioning(
     network: PointDenoiser, scans: Sequence[Points], is_pose_estimated: bool
-) -> Conditioning:
+) -> GridConditioning:
     flags = convert_to_tensor(network, np.full(len(scans), is_pose_estimated))
     return network.encode_scans(convert_to_tensor(network, np.stack(scans)), flags)
 
@@ -81,7 +81,7 @@ def sample_point_clouds(
 
 
 def run_solver(
-    network: PointDenoiser, noisy: Tensor, conditioning: Conditioning | None, sigmas: Tensor
+    network: PointDenoiser, noisy: Tensor, conditioning: GridConditioning | None, sigmas: Tensor
 ) -> Tensor:
     reuse_sigma = min(REUSE_SIGMA, float(sigmas[-2]))
     prediction: DensityPrediction | None = None
