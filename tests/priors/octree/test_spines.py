@@ -1,9 +1,14 @@
-"""The shipped spine prior, on simulated sweeps of a spine that it generates."""
+"""The shipped spine prior, on simulated sweeps of a fixed spine.
+
+tests/data/spine.npz is seed 0 of the spine prior of version 0.1, so it is synthetic, but neither a
+sample of the weights under test nor changed by retraining them.
+"""
 
 import pickle
 import subprocess
 import sys
 from itertools import combinations
+from pathlib import Path
 from unittest.mock import Mock
 
 import numpy as np
@@ -42,8 +47,10 @@ def prior():
 
 
 @pytest.fixture(scope="module")
-def spine(prior):
-    return create_backend(prior).generate_shapes(1, 0, "cpu", ignore_progress)[0]
+def spine():
+    with np.load(Path(__file__).parents[2] / "data/spine.npz") as arrays:
+        points, faces = arrays["points"].astype(np.float32), arrays["faces"].astype(int)
+        return Shape(points, faces, {"label": arrays["labels"]}, space="RAS")
 
 
 @pytest.fixture(scope="module")
@@ -78,7 +85,8 @@ def test_card_states_the_limitations(prior):
     assert "simulated ultrasound" in str(prior.card)
 
 
-def test_generated_spine_has_ras_axes_and_human_size(spine):
+def test_generated_spine_has_ras_axes_and_human_size(prior):
+    (spine,) = create_backend(prior).generate_shapes(1, 0, "cpu", ignore_progress)
     heights = [spine.points[spine.fields["label"] == level, 2].mean() for level in LEVELS]
     assert np.all((np.diff(heights) < -22) & (np.diff(heights) > -45))
     assert spine.space == "RAS" and spine.part_names[3] == "L3"
