@@ -121,7 +121,7 @@ def test_clutter_has_its_own_layer_and_does_not_change_the_framing():
     fields["inlier"] = np.repeat([1, 0], [len(clean.points), 5000])
     cluttered = replace(
         clean,
-        shape=Shape(np.vstack([clean.points, floor]), fields=fields),
+        shape_source=Shape(np.vstack([clean.points, floor]), fields=fields),
         scan=Shape(np.vstack([clean.scan.points, floor])),
     )
     view, expected = build_report_view(cluttered), build_report_view(clean)

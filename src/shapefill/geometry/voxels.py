@@ -1,11 +1,10 @@
 """Voxelization of closed meshes by ray crossings, which is much faster than winding numbers."""
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
 from shapefill.geometry.arrays import Array, Points
+from shapefill.geometry.triangles import label_components
 
 RAY_OFFSET = np.array([1.1e-5, 1.7e-5, 0])
 """Moves the rays off the edges of meshes that were extracted from the same grid."""
@@ -22,8 +21,7 @@ def voxelize_mesh(vertices: Points, faces: Array, labels: Array, size: tuple[int
     unique_labels, label_indices = np.unique(labels, return_inverse=True)
     corners = label_indices[faces]
     edges = (corners.ravel(), np.roll(corners, 1, axis=1).ravel())
-    graph = coo_array((np.ones(corners.size), edges), shape=(len(unique_labels),) * 2)
-    components = connected_components(graph, directed=False)[1][label_indices]
+    components = label_components(*edges, len(unique_labels))[label_indices]
     for component in np.unique(components[faces[:, 0]]):
         is_member = components == component
         member_faces: Array = faces[is_member[faces[:, 0]]]

@@ -11,13 +11,11 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from shapefill.geometry.arrays import Array, Points
+from shapefill.geometry.triangles import compute_area_normals, label_components, normalize_vectors
 from shapefill.meshing.topology import (
-    compute_area_vectors,
     compute_edge_keys,
     compute_vertex_normals,
     get_half_edge_vertices,
-    label_components,
-    normalize_vectors,
     pair_half_edges,
 )
 
@@ -164,7 +162,7 @@ def triangulate_minimal_area(
         starts = np.arange(size - span)[:, None]
         middles, ends = starts + np.arange(1, span), starts + span
         triangles = polygons[:, np.stack(np.broadcast_arrays(starts, middles, ends), axis=-1)]
-        vectors = compute_area_vectors(points, triangles)
+        vectors = compute_area_normals(points[triangles])
         agreements = np.einsum("...i,...i", vectors, normals[triangles].mean(axis=-2))
         totals = 2 * np.linalg.norm(vectors, axis=-1) - agreements
         totals += costs[:, starts, middles] + costs[:, middles, ends]

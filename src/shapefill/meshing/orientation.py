@@ -3,7 +3,8 @@
 import numpy as np
 
 from shapefill.geometry.arrays import Array, Points
-from shapefill.meshing.topology import label_sides, normalize_vectors
+from shapefill.geometry.triangles import normalize_vectors
+from shapefill.meshing.topology import label_sides
 
 MIN_AGREEMENT = 0.3  # the correlation with the prior's votes below which the scan's are ignored
 MIN_SMOOTH_COSINE, MAX_TANGENT_SINE = 0.95, 0.3

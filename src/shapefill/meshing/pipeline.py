@@ -13,6 +13,7 @@ from shapefill.geometry.planes import Plane
 from shapefill.geometry.sampling import sample_indices
 from shapefill.geometry.shape import Shape
 from shapefill.geometry.transforms import get_scale, transform_points
+from shapefill.geometry.triangles import normalize_vectors
 from shapefill.io.colors import extract_colors
 from shapefill.io.columns import NORMAL_FIELDS
 from shapefill.meshing.attributes import sample_uncertainty, transfer_colors, transfer_texture
@@ -21,7 +22,6 @@ from shapefill.meshing.fitting import extract_smooth_surface, fit_to_cloud, fit_
 from shapefill.meshing.refinement import is_detailed
 from shapefill.meshing.repair import ScanMesh, is_closed_solid, mask_object_faces, repair_mesh
 from shapefill.meshing.resampling import resample_solid
-from shapefill.meshing.topology import normalize_vectors
 
 # Voxels along the longest side of the prior's grid.
 CLOUD_GRID_SIZE, MESH_GRID_SIZE, DETAILED_CLOUD_GRID_SIZE = 96, 128, 192

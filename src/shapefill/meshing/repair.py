@@ -9,11 +9,10 @@ from shapefill.geometry.distances import compute_diagonal
 from shapefill.geometry.planes import Plane
 from shapefill.geometry.sampling import compute_voxel_keys
 from shapefill.geometry.shape import Shape
+from shapefill.geometry.triangles import compute_area_normals, normalize_vectors
 from shapefill.meshing.topology import (
-    compute_area_vectors,
     compute_edge_keys,
     label_sides,
-    normalize_vectors,
     pair_half_edges,
     split_nonmanifold_vertices,
 )
@@ -59,7 +58,7 @@ def is_closed_solid(scan: Shape) -> bool:
     if (face_counts != 2).any() or (faces.flat[first] == faces.flat[second]).any():
         return False
     points = scan.points.astype(float) - scan.points[0]
-    volume = np.vdot(compute_area_vectors(points, faces), points[faces[:, 0]]) / 3
+    volume = np.vdot(compute_area_normals(points[faces]), points[faces[:, 0]]) / 3
     return bool(volume > 1e-9 * compute_diagonal(points) ** 3)
 
 
@@ -76,7 +75,7 @@ def mask_flipped_faces(points: Points, faces: Array) -> Array:
     first, second, _ = pair_half_edges(faces)
     is_opposed = faces.flat[first] == faces.flat[second]
     kept, flipped = label_sides(first // 3, second // 3, is_opposed, len(faces))
-    face_areas = np.linalg.norm(compute_area_vectors(points, faces), axis=1)
+    face_areas = np.linalg.norm(compute_area_normals(points[faces]), axis=1)
     areas = np.bincount(kept, face_areas, 2 * len(faces))
     return (areas[flipped] > areas[kept]) | ((areas[flipped] == areas[kept]) & (flipped < kept))
 
@@ -92,7 +91,7 @@ def mask_object_faces(points: Points, faces: Array, is_inlier: Array, plane: Pla
     heights = plane.compute_heights(points)
     is_low = np.abs(heights) < CONTACT_FRACTION * compute_diagonal(points[is_inlier])
     candidates = np.flatnonzero(~is_kept & (is_low | is_inlier)[faces].all(axis=1))
-    normals = normalize_vectors(compute_area_vectors(points, faces[candidates]))
+    normals = normalize_vectors(compute_area_normals(points[faces[candidates]]))
     is_steep = np.abs(normals @ plane.normal) < MAX_CONTACT_COSINE
     candidates = candidates[is_steep & (heights[faces[candidates]].mean(axis=1) > 0)]
     is_reached = is_inlier.copy()

@@ -7,9 +7,10 @@ from scipy.spatial import KDTree
 
 from shapefill.geometry.arrays import Array, Points
 from shapefill.geometry.sampling import compute_voxel_keys
+from shapefill.geometry.triangles import compute_area_normals, normalize_vectors
 from shapefill.meshing.orientation import combine_votes
 from shapefill.meshing.resampling import VoxelSolid
-from shapefill.meshing.topology import compute_area_vectors, normalize_vectors, sum_by_index
+from shapefill.meshing.topology import sum_by_index
 
 CELL_SIZE = 1.5
 NEIGHBOR_COUNT = 14
@@ -72,7 +73,7 @@ def fit_cloud_surface(points: Points, outward: Points, solid: VoxelSolid) -> Sca
 def sample_mesh_surface(points: Points, faces: Array) -> ScanSurface:
     """Return one oriented point for each voxel that a mesh with outward `faces` intersects."""
     rng = np.random.default_rng(0)
-    vectors = compute_area_vectors(points, faces)
+    vectors = compute_area_normals(points[faces])
     cumulative_areas = np.linalg.norm(vectors, axis=1).cumsum()
     count = min(1 + int(SAMPLES_PER_AREA * cumulative_areas[-1]), MAX_MESH_SAMPLES)
     indices = np.searchsorted(cumulative_areas, np.arange(count) * cumulative_areas[-1] / count)

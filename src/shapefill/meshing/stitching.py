@@ -7,16 +7,15 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from shapefill.geometry.arrays import Array, Points
+from shapefill.geometry.triangles import compute_area_normals, normalize_vectors
 from shapefill.meshing.fields import sample_field
 from shapefill.meshing.holes import close_boundaries
 from shapefill.meshing.repair import ScanMesh
 from shapefill.meshing.resampling import VoxelSolid
 from shapefill.meshing.topology import (
-    compute_area_vectors,
     compute_vertex_normals,
     get_half_edge_vertices,
     label_face_components,
-    normalize_vectors,
     pair_half_edges,
     split_nonmanifold_vertices,
 )
@@ -44,7 +43,7 @@ def orient_patches(mesh: ScanMesh, solid: VoxelSolid) -> ScanMesh:
     alone can be true of a correct scan, and both can be of one component.
     """
     patches = label_face_components(mesh.faces)
-    vectors = compute_area_vectors(mesh.points, mesh.faces)
+    vectors = compute_area_normals(mesh.points[mesh.faces])
     centers, areas = mesh.points[mesh.faces].mean(axis=1), np.linalg.norm(vectors, axis=1)
     normals = normalize_vectors(vectors)
     slopes = solid.compute_slopes(centers, normals)
@@ -83,7 +82,7 @@ def mask_covered_vertices(
         points, scan_points, scan_faces
     )
     distances = np.sqrt(squares)
-    scan_normals = normalize_vectors(compute_area_vectors(scan_points, scan_faces[nearest_faces]))
+    scan_normals = normalize_vectors(compute_area_normals(scan_points[scan_faces[nearest_faces]]))
     agreements = np.einsum("ij,ij->i", compute_vertex_normals(points, faces), scan_normals)
     heights = np.einsum("ij,ij->i", points - nearest, scan_normals)
     boundary = KDTree(sample_boundary(scan_points, scan_faces, 0.1))
@@ -104,7 +103,7 @@ def stitch_scan(
     which are -1 for generated faces.
     """
     patches = label_face_components(scan.faces)
-    areas = np.linalg.norm(compute_area_vectors(scan.points, scan.faces), axis=1)
+    areas = np.linalg.norm(compute_area_normals(scan.points[scan.faces]), axis=1)
     distances = np.abs(sample_field(field, scan.points[scan.faces].mean(axis=1)))
     votes = np.where(distances < MAX_PATCH_DISTANCE, areas, -areas)
     is_kept = np.bincount(patches, votes)[patches] > 0
@@ -121,7 +120,7 @@ def stitch_scan(
     corners[: len(scan_faces)] = scan.corners[is_kept]
 
     components = label_face_components(faces)
-    moments = np.einsum("ij,ij->i", compute_area_vectors(points, faces), points[faces[:, 0]])
+    moments = np.einsum("ij,ij->i", compute_area_normals(points[faces]), points[faces[:, 0]])
     volumes = np.bincount(components, moments)
     is_kept = volumes[components] >= min(MIN_VOLUME_FRACTION * volumes.max(), volumes.max())
     vertices, faces = np.unique(faces[is_kept], return_inverse=True)

@@ -2,9 +2,9 @@
 
 import numpy as np
 from scipy.sparse import coo_array, csr_array
-from scipy.sparse.csgraph import connected_components
 
 from shapefill.geometry.arrays import Array, Points
+from shapefill.geometry.triangles import compute_area_normals, label_components, normalize_vectors
 
 SPLIT_OFFSET = 0.03  # the fraction by which a split vertex moves towards its faces' centroid
 
@@ -35,12 +35,6 @@ def pair_half_edges(faces: Array) -> tuple[Array, Array, Array]:
     return order[starts], order[starts + 1], face_counts
 
 
-def label_components(starts: Array, ends: Array, node_count: int) -> Array:
-    """Return the (node_count,) connected component of each node of an undirected graph."""
-    graph = coo_array((np.ones(len(starts), bool), (starts, ends)), shape=(node_count,) * 2)
-    return connected_components(graph, directed=False)[1]
-
-
 def label_sides(starts: Array, ends: Array, is_opposed: Array, node_count: int) -> Array:
     """Return (2, node_count) components of the nodes as they are oriented, and reversed.
 
@@ -57,16 +51,6 @@ def label_face_components(faces: Array) -> Array:
     return label_components(starts, ends, faces.max(initial=0) + 1)[faces[:, 0]]
 
 
-def compute_area_vectors(points: Points, faces: Array) -> Points:
-    """Return (..., 3) normals of (..., 3) `faces` whose lengths are the faces' areas."""
-    first = points[faces[..., 0]]
-    return np.cross(points[faces[..., 1]] - first, points[faces[..., 2]] - first) / 2
-
-
-def normalize_vectors(vectors: Points) -> Points:
-    return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-30)
-
-
 def sum_by_index(indices: Array, values: Array, count: int = 0) -> Array:
     """Return the (count, c) sums of the rows of (n, c) `values` that have the same index."""
     return np.stack([np.bincount(indices, column, count) for column in values.T], axis=1)
@@ -74,7 +58,7 @@ def sum_by_index(indices: Array, values: Array, count: int = 0) -> Array:
 
 def compute_vertex_normals(points: Points, faces: Array) -> Points:
     """Return (n, 3) unit normals, weighted by area."""
-    vectors = compute_area_vectors(points, faces)
+    vectors = compute_area_normals(points[faces])
     return normalize_vectors(np.sum([sum_by_index(c, vectors, len(points)) for c in faces.T], 0))
 
 

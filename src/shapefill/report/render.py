@@ -8,6 +8,7 @@ from scipy.ndimage import gaussian_filter
 from shapefill.geometry.arrays import Array, Points
 from shapefill.geometry.transforms import get_scale, transform_points
 from shapefill.geometry.triangles import compute_area_normals
+from shapefill.meshing.topology import compute_vertex_normals
 from shapefill.report.view import Layer
 
 LIGHT_DIRECTION = np.array([-0.35, 0.5, 0.79])  # right, up, towards the camera
@@ -65,12 +66,9 @@ def sample_fragments(
 ) -> tuple[Points, Array]:
     """Return the positions and shaded colors of several samples per pixel of the front faces."""
     triangles = points[faces]
-    face_normals = compute_area_normals(triangles)
-    normals = np.zeros_like(points)
-    np.add.at(normals, faces, face_normals[:, None])
-    normals /= np.linalg.norm(normals, axis=1, keepdims=True) + 1e-30
+    normals = compute_vertex_normals(points, faces)
     attributes = np.hstack([points, colors * compute_shading(normals)[:, None]]).astype(np.float32)
-    is_front = face_normals[:, 2] > 0
+    is_front = compute_area_normals(triangles)[:, 2] > 0
     longest_edges = np.linalg.norm(triangles - np.roll(triangles, 1, axis=1), axis=2).max(axis=1)
     subdivisions = np.ceil(longest_edges * size * 0.6).clip(1, size).astype(int)
     batches = [attributes]

@@ -1,11 +1,11 @@
 """Euclidean clustering."""
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
 from shapefill.geometry.arrays import Array, Points
+from shapefill.geometry.sampling import compute_voxel_keys
+from shapefill.geometry.triangles import label_components
 
 VOXELS_PER_DISTANCE = 3
 
@@ -19,11 +19,9 @@ def label_clusters(points: Points, distance: float) -> Array:
     """
     if not len(points):
         return np.zeros(0, int)
-    voxels = ((points - points.min(axis=0)) * (VOXELS_PER_DISTANCE / distance)).astype(np.int64)
-    keys = (voxels[:, 0] << 42) + (voxels[:, 1] << 21) + voxels[:, 2]
+    keys = compute_voxel_keys(points, distance / VOXELS_PER_DISTANCE)
     _, representatives, voxel_indices = np.unique(keys, return_index=True, return_inverse=True)
     pairs = KDTree(points[representatives]).query_pairs(distance, output_type="ndarray")
-    graph = coo_array((np.ones(len(pairs), bool), pairs.T), shape=(len(representatives),) * 2)
-    labels = connected_components(graph, directed=False)[1]
+    labels = label_components(pairs[:, 0], pairs[:, 1], len(representatives))
     ranks = np.argsort(-np.bincount(labels), kind="stable").argsort()
     return ranks[labels][voxel_indices]

@@ -5,6 +5,7 @@ from scipy.spatial import ConvexHull
 
 from shapefill.geometry.arrays import Array, Points
 from shapefill.geometry.transforms import build_basis, build_z_rotation
+from shapefill.geometry.triangles import compute_area_normals
 from shapefill.training.atlas import compute_asymmetry
 from shapefill.training.rotation_search import AXES
 
@@ -49,8 +50,7 @@ def find_stable_directions(clouds: list[Points]) -> Array:
     directions, areas = [], []
     for cloud in clouds:
         hull = ConvexHull(cloud, qhull_options="QJ")
-        first, second, third = cloud[hull.simplices].swapaxes(0, 1)
-        face_areas = np.linalg.norm(np.cross(second - first, third - first), axis=1)
+        face_areas = np.linalg.norm(compute_area_normals(cloud[hull.simplices]), axis=1)
         largest = np.argsort(-face_areas)[:24]
         directions.append(-hull.equations[largest, :3])
         areas.append(face_areas[largest])

@@ -7,7 +7,7 @@ import numpy as np
 
 from shapefill.errors import InputError
 from shapefill.geometry.shape import Shape
-from shapefill.geometry.triangles import compute_area_normals
+from shapefill.geometry.triangles import compute_area_normals, normalize_vectors
 from shapefill.io.faces import find_unique_rows
 from shapefill.io.records import read_binary_records
 from shapefill.io.spec import create_solid_spec
@@ -38,10 +38,9 @@ def read_stl(path: Path) -> Shape:
 
 def write_stl(shape: Shape, path: Path) -> None:
     corners = shape.points[shape.faces].astype(float)
-    normals = compute_area_normals(corners)
-    lengths = np.linalg.norm(normals, axis=1, keepdims=True)
+    normals = normalize_vectors(compute_area_normals(corners))
     triangles = np.zeros(len(corners), list(TRIANGLE.items()))
-    triangles["corners"], triangles["normal"] = corners, normals / np.where(lengths, lengths, 1)
+    triangles["corners"], triangles["normal"] = corners, normals
     title = " ".join(["shapefill", *format_tags(shape)]).encode().ljust(TITLE_SIZE)
     path.write_bytes(title + len(triangles).to_bytes(4, "little") + triangles.tobytes())
 

@@ -8,6 +8,7 @@ from scipy.spatial.distance import cdist
 
 from shapefill.geometry.arrays import Array, Points
 from shapefill.geometry.sampling import downsample_by_voxel
+from shapefill.geometry.triangles import normalize_vectors
 
 POINT_COUNT = 384
 VOXEL_SIZE = 0.09  # in RMS radii; about the point spacing of the training clouds
@@ -96,10 +97,6 @@ def build_frames(points: Array, normals: Array, ups: Array, count: int) -> Array
     signs = np.copysign(1, (local * local * local).sum(axis=3))
     signs[is_upright, 2] = 1
     return frames * signs[..., None]
-
-
-def normalize_vectors(vectors: Array) -> Array:
-    return vectors / (np.linalg.norm(vectors, axis=-1, keepdims=True) + 1e-9)
 
 
 def voxelize_points(points: Array, values: Array) -> Array:
