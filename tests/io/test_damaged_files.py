@@ -3,7 +3,6 @@
 import gc
 import gzip
 import struct
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -149,7 +148,7 @@ def test_failed_write_changes_no_file(tmp_path, monkeypatch, failure):
         path.write_text("half")
         raise failure
 
-    monkeypatch.setitem(FORMATS, ".pcd", replace(FORMATS[".pcd"], write=write_partially))
+    monkeypatch.setattr("shapefill.io.formats.pcd.write_pcd", write_partially)
     (tmp_path / "b.pcd").write_text("original")
     shapes = {tmp_path / "a.ply": create_cloud(), tmp_path / "b.pcd": create_cloud()}
     with pytest.raises(InputError if isinstance(failure, OSError) else KeyboardInterrupt):

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import yaml
 
 from shapefill.errors import InputError
 from shapefill.io.limits import validate_limit
@@ -31,8 +32,6 @@ def read_document(path: Path) -> Any:
     if suffix == ".json" or text.lstrip().startswith('{"'):
         return json.loads(text)
     if suffix in (".yaml", ".yml") or len(MAPPING_KEY.findall(text)) > 1 or ": [" in text:
-        import yaml
-
         # OpenCV writes a nonstandard directive and tags. `ros2 topic echo` prints many documents.
         text = re.sub(r"%YAML:[\d.]+|!!opencv-[\w-]+", "", text)
         return next(filter(None, yaml.safe_load_all(text)), None)

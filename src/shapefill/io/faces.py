@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+from manifold3d import triangulate
 
 from shapefill.geometry.arrays import Array, Points
 from shapefill.geometry.shape import Shape
@@ -24,8 +25,6 @@ def triangulate_outlines(outlines: Points) -> Array:
     fan_normals = np.cross(outlines[:, 1:-1], outlines[:, 2:])
     normals = fan_normals.sum(axis=1)
     for index in np.flatnonzero(((fan_normals * normals[:, None]).sum(axis=2) < 0).any(axis=1)):
-        from manifold3d import triangulate
-
         planar = triangulate([outlines[index] @ build_basis(normals[index])[:2].T])
         triangles[index] = planar if len(planar) == len(fan) else fan  # else it intersects itself
     return triangles

@@ -26,8 +26,8 @@ def read_shape(path: str | Path, labels: Sequence[int] = ()) -> Shape:
     validate_input_path(path := Path(path))
     spec = get_format(path)
     with translate_read_errors(path):
-        content = spec.read(path)
-        if isinstance(content, list):
+        content = spec.load_function(spec.reader)(path)
+        if spec.is_label_map:
             return convert_layers_to_shape(content, list(labels))
         shape = drop_invalid_points(content)
         if not len(labels):
@@ -41,10 +41,10 @@ def read_shape(path: str | Path, labels: Sequence[int] = ()) -> Shape:
 def read_shapes(path: str | Path) -> list[Shape]:
     """Return all shapes in a file, for formats that can hold a collection."""
     validate_input_path(path := Path(path))
-    if not (read_collection := get_format(path).read_collection):
+    if not (spec := get_format(path)).collection_reader:
         return [read_shape(path)]
     with translate_read_errors(path):
-        return [drop_invalid_points(shape) for shape in read_collection(path)]
+        return list(map(drop_invalid_points, spec.load_function(spec.collection_reader)(path)))
 
 
 def list_shape_files(paths: Iterable[str | Path]) -> list[Path]:
@@ -72,11 +72,10 @@ def write_shapes(shapes: Mapping[Path, Shape], overwrite: bool = False) -> None:
     with ExitStack() as stack:
         for path, shape in shapes.items():
             validate_output_format(path, shape, is_mesh=shape.faces is not None)
-            write = get_format(path, writing=True).write
-            assert write
+            spec = get_format(path, writing=True)
             temporary = stack.enter_context(atomic_write(path, overwrite))
             try:
-                write(shape, temporary)
+                spec.load_function(spec.writer)(shape, temporary)
             except InputError as error:
                 raise InputError(f"{path}: {error}") from error
 

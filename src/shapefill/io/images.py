@@ -7,6 +7,8 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
+import tifffile
+from PIL import Image
 
 from shapefill.errors import InputError
 from shapefill.geometry.arrays import Array
@@ -21,9 +23,6 @@ EXR_BACKGROUND = 65504  # the greatest half float; Blender writes it, or 1e10, w
 
 def read_image_shape(path: Path) -> tuple[int, ...]:
     """Return the shape that the header of an image or a .npy file declares."""
-    import tifffile
-    from PIL import Image
-
     validate_input_path(path)
     if (suffix := path.suffix.lower()) not in (".npy", *IMAGE_SUFFIXES):
         raise InputError(f"{path}: an image is {', '.join(IMAGE_SUFFIXES)} or .npy")
@@ -52,9 +51,6 @@ def read_image(path: Path, as_rgb: bool = False) -> Array:
 
     A paletted image gives its indices, unless `as_rgb` is set. A .npy file is memory-mapped.
     """
-    import tifffile
-    from PIL import Image
-
     shape, suffix = read_image_shape(path), path.suffix.lower()
     with translate_read_errors(path):
         if suffix == ".npy":

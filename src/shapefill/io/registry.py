@@ -1,20 +1,65 @@
-"""The formats that the modules in `formats` declare, by suffix."""
+"""The file formats, by suffix. A format's module, and so its library, is imported on first use."""
 
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
-from pkgutil import iter_modules
 
 from shapefill.errors import InputError
-from shapefill.io import formats
-from shapefill.io.spec import FormatSpec
 
-FORMATS: dict[str, FormatSpec] = {
-    suffix: spec
-    for module in iter_modules(formats.__path__)
-    for suffix, spec in import_module(f"{formats.__name__}.{module.name}").FORMATS.items()
+
+@dataclass(frozen=True)
+class FormatSpec:
+    """The names of a module in `formats` and of its functions, and what the format can hold."""
+
+    module: str
+    reader: str  # from a path to a `Shape` or, for a label map, to a `LabelMap` for each layer
+    writer: str = ""  # takes a shape and a path
+    collection_reader: str = ""  # from a path to a list of shapes, if it can hold many
+    requirements: dict[str, str] = field(default_factory=dict)  # optional module to pip package
+    result_is_mesh: bool = False  # a result is always written from its closed mesh
+    supports_faces: bool = False
+    supports_clouds: bool = True
+    supports_float64: bool = True
+    supports_crs: bool = True
+    is_label_map: bool = False
+
+    def load_function(self, name: str) -> Callable:
+        return getattr(import_module(f"shapefill.io.formats.{self.module}"), name)
+
+
+create_mesh_spec = partial(FormatSpec, result_is_mesh=True, supports_faces=True)
+create_solid_spec = partial(
+    create_mesh_spec, supports_clouds=False, supports_float64=False, supports_crs=False
+)
+create_label_map_spec = partial(create_solid_spec, is_label_map=True)
+LAS_EXTRA = {name: name for name in ("laspy", "lazrs", "pyproj")}
+VTK_EXTRA = {"vtkmodules": "vtk"}
+SPECS = {
+    ".ply": FormatSpec("ply", "read_ply", "write_ply", supports_faces=True),
+    ".pcd": FormatSpec("pcd", "read_pcd", "write_pcd"),
+    ".npy": FormatSpec("npy", "read_npy", "write_npy", "read_npy_collection", supports_crs=False),
+    ".npz": FormatSpec("npy", "read_npz", "write_npz", supports_faces=True),
+    ".xyz .txt": FormatSpec("text", "read_text", "write_xyz"),
+    ".csv": FormatSpec("text", "read_text", "write_csv"),
+    ".tsv .asc .pts": FormatSpec("text", "read_text"),
+    ".bin .pcd.bin": FormatSpec("kitti", "read_rows"),
+    ".las .laz": FormatSpec("las", "read_las", "write_las", requirements=LAS_EXTRA),
+    ".e57": FormatSpec("e57", "read_e57", requirements={"pye57": "pye57"}),
+    ".vtk": FormatSpec("vtk", "read_vtk", requirements=VTK_EXTRA),
+    ".vtp": FormatSpec("vtk", "read_vtp", "write_vtp", requirements=VTK_EXTRA, supports_faces=True),
+    ".glb": create_mesh_spec("glb", "read_glb", "write_glb", supports_float64=False),
+    ".obj": create_mesh_spec("obj", "read_obj", "write_obj"),
+    ".off": FormatSpec("obj", "read_off"),
+    ".stl": create_solid_spec("stl", "read_stl", "write_stl"),
+    ".nii .nii.gz": create_label_map_spec("nifti", "read_nifti", "write_nifti"),
+    ".nrrd .seg.nrrd": create_label_map_spec("nrrd", "read_nrrd", "write_nrrd"),
+    ".mha": create_label_map_spec("mha", "read_mha"),
 }
-WRITABLE_SUFFIXES = [suffix for suffix, spec in FORMATS.items() if spec.write]
+FORMATS = {suffix: spec for suffixes, spec in SPECS.items() for suffix in suffixes.split()}
+WRITABLE_SUFFIXES = [suffix for suffix, spec in FORMATS.items() if spec.writer]
 
 
 def get_suffix(path: Path) -> str:

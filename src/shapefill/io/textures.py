@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
+from PIL import Image
 
 from shapefill.geometry.arrays import Array
 from shapefill.geometry.shape import COLOR_FIELDS, Shape, Texture
@@ -24,8 +25,6 @@ logger = logging.getLogger(__name__)
 
 def load_image(source: Path | BinaryIO, name: str) -> Array | None:
     """Return (height, width, 3) uint8, or None with a warning: the geometry is still usable."""
-    from PIL import Image
-
     try:
         with Image.open(source) as image:
             return np.asarray(image.convert("RGB"))

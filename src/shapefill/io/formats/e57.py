@@ -6,6 +6,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pye57
+from pye57.utils import convert_spherical_to_cartesian
+from scipy.spatial.transform import Rotation
 
 from shapefill.errors import InputError
 from shapefill.geometry.arrays import Array
@@ -13,14 +16,11 @@ from shapefill.geometry.shape import Shape
 from shapefill.io.colors import infer_full_scale
 from shapefill.io.columns import AXES, build_shape, concatenate_columns, find_null_returns
 from shapefill.io.limits import validate_declared_count
-from shapefill.io.spec import FormatSpec
 
 COLOR_NAMES = {"colorRed": "red", "colorGreen": "green", "colorBlue": "blue"}
 
 
 def read_e57(path: Path) -> Shape:
-    import pye57
-
     with path.open("rb") as file:
         start = file.read(24)
     if start[:8] != b"ASTM-E57":
@@ -40,9 +40,6 @@ def read_e57(path: Path) -> Shape:
 
 
 def read_scan(e57: Any, index: int) -> dict[str, Array]:
-    from pye57.utils import convert_spherical_to_cartesian
-    from scipy.spatial.transform import Rotation
-
     node = e57.get_header(index).node
     data = e57.read_scan(
         index, intensity=True, colors=True, transform=False, ignore_missing_fields=True
@@ -82,10 +79,5 @@ def get_value(node: Any, path: str, default: Any) -> Any:
 
 def create_buffer(image_file: Any, name: str, count: int, **_: object) -> tuple[Array, Any]:
     """Replace pye57's buffers, which have 8 bits for a color: scanners also write 16, or floats."""
-    from pye57 import libe57
-
     values = np.empty(count)
-    return values, libe57.SourceDestBuffer(image_file, name, values, count, True, True)
-
-
-FORMATS = {".e57": FormatSpec(read_e57, requirements={"pye57": "pye57"})}
+    return values, pye57.libe57.SourceDestBuffer(image_file, name, values, count, True, True)

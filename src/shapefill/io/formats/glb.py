@@ -11,6 +11,8 @@ from typing import Any
 from urllib.parse import unquote
 
 import numpy as np
+from PIL import Image
+from scipy.spatial.transform import Rotation
 
 from shapefill.errors import InputError
 from shapefill.geometry.arrays import Array
@@ -19,7 +21,6 @@ from shapefill.geometry.transforms import build_similarity, transform_points
 from shapefill.io.colors import create_color_fields, decode_srgb, encode_srgb, extract_colors
 from shapefill.io.faces import build_fan, find_unique_rows, triangulate_strips
 from shapefill.io.limits import validate_declared_count, validate_limit
-from shapefill.io.spec import create_mesh_spec
 from shapefill.io.tags import apply_tags, format_tags
 from shapefill.io.textures import bake_texture, load_image, merge_scene
 
@@ -181,8 +182,6 @@ class SceneReader:
 
 def build_matrix(node: dict[str, Any]) -> Array:
     """Return the (4, 4) transform of a node or an instance."""
-    from scipy.spatial.transform import Rotation
-
     if "matrix" in node:
         return np.reshape(node["matrix"], (4, 4)).T
     rotation = Rotation.from_quat(node.get("rotation", [0, 0, 0, 1])).as_matrix()
@@ -231,8 +230,6 @@ def write_glb(shape: Shape, path: Path) -> None:
     pbr: dict[str, Any] = {"metallicFactor": 0}  # glTF's default material is a metal
     primitive["material"] = append_item("materials", {"pbrMetallicRoughness": pbr})
     if shape.texture and faces is not None:
-        from PIL import Image
-
         uv = shape.texture.uv.reshape(-1, 2) * [1, -1] + [0, 1]
         corners, inverse = find_unique_rows(np.column_stack([faces.ravel(), uv]))
         attributes = {key: values[faces.ravel()[corners]] for key, values in attributes.items()}
@@ -251,6 +248,3 @@ def write_glb(shape: Shape, path: Path) -> None:
     text += b" " * (-len(text) % 4)
     header = struct.pack("<4s3I4s", b"glTF", 2, 28 + len(text) + len(binary), len(text), b"JSON")
     path.write_bytes(header + text + struct.pack("<I4s", len(binary), b"BIN") + binary)
-
-
-FORMATS = {".glb": create_mesh_spec(read_glb, write_glb, supports_float64=False)}

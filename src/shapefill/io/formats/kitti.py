@@ -1,6 +1,5 @@
 """Headerless rows of float32: KITTI's .bin, and nuScenes' .pcd.bin."""
 
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,13 +9,15 @@ from shapefill.geometry.arrays import Array
 from shapefill.geometry.shape import Shape
 from shapefill.io.columns import AXES, build_shape
 from shapefill.io.limits import validate_limit
-from shapefill.io.spec import FormatSpec
+from shapefill.io.registry import get_suffix
 
+COLUMN_NAMES = {".bin": (*AXES, "intensity"), ".pcd.bin": (*AXES, "intensity", "ring")}
 MAX_LIDAR_RANGE = 1e4
 SAMPLE_SIZE = 50_000
 
 
-def read_rows(path: Path, names: tuple[str, ...]) -> Shape:
+def read_rows(path: Path) -> Shape:
+    names = COLUMN_NAMES[get_suffix(path)]
     validate_limit(path.stat().st_size // (4 * len(names)), "points")
     values, expected = np.fromfile(path, "<f4"), f"rows of float32 {', '.join(names)}"
     if (width := infer_row_width(values[:SAMPLE_SIZE], len(names))) != len(names):
@@ -43,9 +44,3 @@ def infer_row_width(values: Array, expected: int) -> int:
         explained[width] = table.mean(axis=1).var(axis=1).sum() / (ranks.var(axis=1).sum() or 1)
     threshold = 0.8 * max(explained.values()) - 20 / len(values)  # multiples of the period tie
     return next(width for width in (expected, *explained) if explained[width] >= threshold)
-
-
-FORMATS = {
-    ".bin": FormatSpec(partial(read_rows, names=(*AXES, "intensity"))),
-    ".pcd.bin": FormatSpec(partial(read_rows, names=(*AXES, "intensity", "ring"))),
-}

@@ -2,23 +2,24 @@
 
 import copy
 import math
+from contextlib import suppress
 from dataclasses import replace
 from datetime import date
-from functools import partial
 from io import BytesIO
 from pathlib import Path
 from typing import Any
 
+import laspy
 import numpy as np
+import pyproj
 
 from shapefill.errors import InputError
 from shapefill.geometry.arrays import Array, Points
 from shapefill.geometry.shape import COLOR_FIELDS, Shape
 from shapefill.io.colors import extract_colors
 from shapefill.io.columns import AXES, build_columns, build_shape, create_unique_name
-from shapefill.io.las_crs import convert_to_wkt1, read_crs
 from shapefill.io.limits import validate_declared_count
-from shapefill.io.spec import FormatSpec
+from shapefill.io.registry import get_suffix
 from shapefill.io.tags import apply_tags, format_tags
 
 CHUNK_POINTS = 1_000_000
@@ -27,11 +28,13 @@ MAX_SCALE_HALVINGS = 14  # from a centimeter to under a micrometer
 MAX_NAME_BYTES = 32
 VLR_HEADER_SIZE = 54
 TAG_USER_ID = "shapefill"
+MODEL_TYPE, GEOGRAPHIC_CRS, PROJECTED_CRS, VERTICAL_CRS = 1024, 2048, 3072, 4096  # GeoTIFF keys
+HORIZONTAL_UNIT, VERTICAL_UNIT = 3076, 4099
+PROJECTED_MODEL, GEOGRAPHIC_MODEL = 1, 2
+METERS_PER_UNIT = {9001: 1.0, 9002: 0.3048, 9003: 1200 / 3937}  # by EPSG code
 
 
 def read_las(path: Path) -> Shape:
-    import laspy
-
     validate_vlr_count(path)
     with laspy.open(path) as file:
         header = file.header
@@ -96,9 +99,7 @@ def extract_columns(points: Any) -> dict[str, Array]:
     return columns
 
 
-def write_las(shape: Shape, path: Path, compress: bool) -> None:
-    import laspy
-
+def write_las(shape: Shape, path: Path) -> None:
     scan_header = shape.headers.get("las")
     header = copy_header(scan_header, shape.points) if scan_header else create_header(shape)
     fields, count = dict(shape.fields), len(shape.points)
@@ -118,8 +119,8 @@ def write_las(shape: Shape, path: Path, compress: bool) -> None:
     for name in ("return_number", "number_of_returns"):  # both count from 1
         points[name] = np.where(is_generated | (name not in columns), 1, points[name])
     content = BytesIO()  # the compressor would hide the cause of a failed write
-    options = {"do_compress": compress, "closefd": False, "encoding_errors": "replace"}
-    with laspy.open(content, "w", header=header, **options) as writer:
+    options = {"do_compress": get_suffix(path) == ".laz", "encoding_errors": "replace"}
+    with laspy.open(content, "w", header=header, closefd=False, **options) as writer:
         writer.write_points(points)
         if header.evlrs:
             writer.write_evlrs(header.evlrs)
@@ -128,8 +129,6 @@ def write_las(shape: Shape, path: Path, compress: bool) -> None:
 
 def assign_dimensions(header: Any, shape: Shape) -> dict[str, Array]:
     """Return the fields by LAS dimension, adding extra dimensions to `header` where none fits."""
-    import laspy
-
     fields, columns, point_format = dict(shape.fields), {}, header.point_format
     for dimension in point_format.dimensions[3:]:
         parts = [f"{dimension.name}_{k}" for k in range(dimension.num_elements)]
@@ -166,13 +165,11 @@ def encode_extra_dimension(dimension: Any, column: Array, is_generated: Array) -
 
 def copy_header(scan_header: Any, points: Points) -> Any:
     """The scan's scale is divided by a power of two, so that its points read back bit for bit."""
-    from laspy.header import Version
-
     header = copy.deepcopy(scan_header)
     # laspy cannot write LAS 1.0, or a point format that the version does not define.
     required_minor = 2 + (header.point_format.id > 3) + (header.point_format.id > 5)
     if header.version.minor < required_minor:
-        header.version = Version(1, required_minor)
+        header.version = laspy.header.Version(1, required_minor)
     # The index of a cloud-optimized file does not describe the new points.
     header.vlrs = [vlr for vlr in header.vlrs if vlr.user_id != "copc"]
     if header.evlrs:
@@ -187,8 +184,6 @@ def copy_header(scan_header: Any, points: Points) -> Any:
 
 
 def create_header(shape: Shape) -> Any:
-    import laspy
-
     header = laspy.LasHeader(version="1.4", point_format=7 if "red" in shape.fields else 6)
     header.generating_software = "shapefill"
     header.creation_date = date(1980, 1, 6)  # fixed, so that the same seed gives the same bytes
@@ -208,8 +203,39 @@ def compute_finest_grid(points: Points) -> tuple[Array, Array]:
     return bounds.mean(axis=0).round(-exponent - 7), np.full(3, 10.0**exponent)
 
 
-REQUIREMENTS = {name: name for name in ("laspy", "lazrs", "pyproj")}
-FORMATS = {
-    ".las": FormatSpec(read_las, partial(write_las, compress=False), requirements=REQUIREMENTS),
-    ".laz": FormatSpec(read_las, partial(write_las, compress=True), requirements=REQUIREMENTS),
-}
+def read_crs(header: Any) -> tuple[str | None, str | None]:
+    """Return the CRS as WKT, and an error message if the axes do not share one unit of length."""
+    records = [*header.vlrs, *(header.evlrs or ())]
+    wkt = next((r.string for r in records if r.record_id == 2112 and hasattr(r, "string")), None)
+    keys = {k.id: k.value_offset for r in records if not wkt for k in getattr(r, "geo_keys", ())}
+    is_projected = keys.get(MODEL_TYPE) == PROJECTED_MODEL or bool(keys.get(PROJECTED_CRS))
+    code = keys.get(PROJECTED_CRS if is_projected else GEOGRAPHIC_CRS)
+    # A user-defined code does not parse; its keys still go into a LAS result.
+    crs = parse_crs(wkt or code)
+    crs = crs if wkt or not crs else parse_crs(f"EPSG:{code}+{keys.get(VERTICAL_CRS)}") or crs
+    is_geographic = crs.is_geographic if crs else keys.get(MODEL_TYPE) == GEOGRAPHIC_MODEL
+    units = [axis.unit_conversion_factor for axis in crs.axis_info] if crs else []
+    horizontal = METERS_PER_UNIT.get(keys.get(HORIZONTAL_UNIT, 0), units[0] if units else 0)
+    vertical = METERS_PER_UNIT.get(keys.get(VERTICAL_UNIT, 0), units[2] if units[2:] else 0)
+    error = None
+    if is_geographic and abs(header.maxs[:2]).max() <= 360:
+        error = "x and y are in degrees, which are not lengths: project the scan to UTM first"
+    elif not is_geographic and horizontal and vertical and abs(horizontal / vertical - 1) > 1e-3:
+        error = f"the unit of x and y is {horizontal:.4g} m, but that of z is {vertical:.4g} m"
+        error += ": convert the scan to one unit first"
+    return wkt or (crs and crs.to_wkt()), error
+
+
+def parse_crs(definition: str | int | None) -> Any:
+    with suppress(pyproj.exceptions.CRSError):
+        return pyproj.CRS.from_user_input(definition) if definition else None
+    return None
+
+
+def convert_to_wkt1(definition: str) -> str:
+    """Return `definition` as the OGC WKT 1 that LAS 1.4 requires, if it can be converted."""
+    is_wkt1 = definition.startswith(("PROJCS", "GEOGCS", "COMPD_CS"))
+    if not is_wkt1 and (crs := parse_crs(definition)):
+        with suppress(RuntimeError):
+            return crs.to_wkt("WKT1_GDAL") or definition
+    return definition

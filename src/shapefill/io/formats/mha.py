@@ -12,7 +12,6 @@ from shapefill.geometry.shape import LabelMap
 from shapefill.io.label_maps import convert_to_labels, validate_not_tracked
 from shapefill.io.limits import MAX_DEFLATE_RATIO, MAX_VOXELS, validate_declared_count
 from shapefill.io.records import count_remaining_bytes, decompress_voxels, read_header_lines
-from shapefill.io.spec import create_label_map_spec
 from shapefill.io.tags import LPS_TO_RAS
 
 SIGNED_TYPES = {"CHAR": "i1", "SHORT": "i2", "INT": "i4", "LONG": "i4", "LONG_LONG": "i8"}
@@ -50,6 +49,3 @@ def read_mha(path: Path) -> list[LabelMap]:
     affine[:3, :3] = directions.T * get_numbers("ElementSpacing ElementSize", np.ones(3))
     affine[:3, 3] = get_numbers("Offset Position Origin", np.zeros(3))
     return [LabelMap(labels, LPS_TO_RAS @ affine)]
-
-
-FORMATS = {".mha": create_label_map_spec(read_mha)}

@@ -3,10 +3,10 @@
 import gzip
 import logging
 import math
-from functools import partial
 from pathlib import Path
 from typing import Any
 
+import nibabel
 import numpy as np
 
 from shapefill.errors import InputError
@@ -14,16 +14,15 @@ from shapefill.geometry.arrays import Array
 from shapefill.geometry.shape import LabelMap, Shape
 from shapefill.io.label_maps import convert_to_labels, convert_to_volume
 from shapefill.io.limits import MAX_DEFLATE_RATIO, MAX_VOXELS, validate_declared_count
-from shapefill.io.spec import create_label_map_spec
+from shapefill.io.registry import get_suffix
 from shapefill.io.tags import LPS_TO_RAS
 
 MILLIMETERS_PER_UNIT = {1: 1000.0, 3: 0.001}  # by the code in xyzt_units
 SCANNER_CODE = 1
 
 
-def read_nifti(path: Path, is_compressed: bool) -> list[LabelMap]:
-    import nibabel
-
+def read_nifti(path: Path) -> list[LabelMap]:
+    is_compressed = get_suffix(path) == ".nii.gz"
     with (gzip.open if is_compressed else open)(path, "rb") as file:
         start = file.read(nibabel.Nifti2Header.sizeof_hdr)
         versions = nibabel.Nifti1Header, nibabel.Nifti2Header
@@ -60,9 +59,7 @@ def is_orthogonal(affine: Array) -> bool:
     return np.allclose(directions.T @ directions, np.eye(3), atol=1e-4)
 
 
-def write_nifti(shape: Shape, path: Path, is_compressed: bool) -> None:
-    import nibabel
-
+def write_nifti(shape: Shape, path: Path) -> None:
     label_map = convert_to_volume(shape)
     image = nibabel.Nifti1Image(label_map.labels, label_map.affine)
     image.set_sform(label_map.affine, SCANNER_CODE)
@@ -70,12 +67,5 @@ def write_nifti(shape: Shape, path: Path, is_compressed: bool) -> None:
     image.header.set_xyzt_units("mm")
     image.header.set_intent("none" if label_map.labels.dtype.kind == "f" else "label")
     content = image.to_bytes()  # nibabel's own stream prints a traceback on a full disk
+    is_compressed = get_suffix(path) == ".nii.gz"
     path.write_bytes(gzip.compress(content, 6, mtime=0) if is_compressed else content)
-
-
-FORMATS = {
-    suffix: create_label_map_spec(
-        partial(read_nifti, is_compressed=is_gzip), partial(write_nifti, is_compressed=is_gzip)
-    )
-    for suffix, is_gzip in ((".nii", False), (".nii.gz", True))
-}

@@ -13,7 +13,6 @@ from shapefill.geometry.shape import Shape
 from shapefill.io.columns import AXES, VECTOR_FIELDS, build_columns, build_shape, split_vector
 from shapefill.io.coordinate_columns import name_columns
 from shapefill.io.limits import MAX_FILE_BYTES, validate_declared_count, validate_limit
-from shapefill.io.spec import FormatSpec
 from shapefill.io.tags import apply_tags, format_tags
 
 POINT_KEYS = ("points", "xyz", "vertices", "pos", "coord", "coords")
@@ -107,9 +106,3 @@ def write_npz(shape: Shape, path: Path) -> None:
         arrays["tags"] = np.array(tags)
     with path.open("wb") as file:
         np.savez(file, **arrays)
-
-
-FORMATS = {
-    ".npy": FormatSpec(read_npy, write_npy, read_npy_collection, supports_crs=False),
-    ".npz": FormatSpec(read_npz, write_npz, supports_faces=True),
-}

@@ -12,6 +12,7 @@ from io import BytesIO
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import nrrd
 import numpy as np
 
 from shapefill.errors import InputError
@@ -20,7 +21,6 @@ from shapefill.geometry.shape import LabelMap, Shape
 from shapefill.io.label_maps import convert_to_labels, convert_to_volume, validate_not_tracked
 from shapefill.io.limits import MAX_VOXELS, validate_declared_count
 from shapefill.io.records import count_remaining_bytes, decompress_voxels
-from shapefill.io.spec import create_label_map_spec
 from shapefill.io.tags import LPS_TO_RAS
 
 HUE_STEP = 0.618  # the golden ratio, which separates the colors of any number of segments
@@ -36,8 +36,6 @@ class NrrdLabelMap(LabelMap):
 
 
 def read_nrrd(path: Path) -> list[LabelMap]:
-    import nrrd
-
     with path.open("rb") as file:
         # pynrrd drops non-ASCII characters from a header, and segment names may be in any script.
         lines = (line.decode("utf-8", "replace") for line in iter(file.readline, b""))
@@ -59,8 +57,6 @@ def read_nrrd(path: Path) -> list[LabelMap]:
 
 
 def read_voxels(file: BinaryIO, header: dict[str, Any]) -> Array:
-    import nrrd
-
     if "data file" in header or "datafile" in header:
         raise InputError("its voxels are in another file; save it as one .nrrd")
     count, encoding = math.prod(map(int, header["sizes"])), header["encoding"]
@@ -177,6 +173,3 @@ def write_nrrd(shape: Shape, path: Path) -> None:
         lines += format_segments(label_map)
     voxels = labels.astype(labels.dtype.newbyteorder("<")).tobytes(order="F")
     path.write_bytes("\n".join([*lines, "\n"]).encode() + gzip.compress(voxels, 6, mtime=0))
-
-
-FORMATS = dict.fromkeys((".nrrd", ".seg.nrrd"), create_label_map_spec(read_nrrd, write_nrrd))

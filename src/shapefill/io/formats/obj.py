@@ -16,7 +16,6 @@ from shapefill.io.colors import create_color_fields, extract_colors, quantize_co
 from shapefill.io.faces import triangulate_polygons, weld_seams
 from shapefill.io.limits import validate_declared_count
 from shapefill.io.records import MSVC_NONFINITE, write_text_rows
-from shapefill.io.spec import FormatSpec, create_mesh_spec
 from shapefill.io.tags import apply_tags, format_tags
 
 MAP_OPTIONS = r"^(-\w+(\s+(on|off|[-+.\d]+)(?=\s))*\s+)*"
@@ -149,6 +148,3 @@ def write_obj(shape: Shape, path: Path) -> None:
         indices = tuple((shape.faces + 1).ravel().tolist())
         with path.open("a", newline="\n") as file:
             file.write("f %d %d %d\n" * len(shape.faces) % indices)
-
-
-FORMATS = {".obj": create_mesh_spec(read_obj, write_obj), ".off": FormatSpec(read_off)}

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
 
+import lzf
 import numpy as np
 
 from shapefill.errors import InputError
@@ -14,7 +15,6 @@ from shapefill.io import records
 from shapefill.io.colors import create_color_fields, extract_colors
 from shapefill.io.columns import AXES, build_columns, build_shape, fits_float32, pack_records
 from shapefill.io.limits import validate_declared_count
-from shapefill.io.spec import FormatSpec
 from shapefill.io.tags import apply_tags, format_tags
 
 NORMAL_NAMES = {f"n{axis}": f"normal_{axis}" for axis in AXES}
@@ -71,8 +71,6 @@ def read_compressed_columns(
     file: BinaryIO, groups: list[dict[str, str]], count: int
 ) -> dict[str, Array]:
     """Read one LZF block, which holds each field for all points in turn."""
-    import lzf
-
     stored_size, size = np.frombuffer(file.read(8).ljust(8, b"\0"), "<u4").tolist()
     dtypes = [np.dtype(list(group.items())) for group in groups]
     row_size = sum(dtype.itemsize for dtype in dtypes)
@@ -121,6 +119,3 @@ def write_pcd(shape: Shape, path: Path) -> None:
         path.write_bytes(text.encode() + pack_records(columns).data)
     else:
         records.write_text_rows(path, [*header, "DATA ascii"], columns.values(), " ")
-
-
-FORMATS = {".pcd": FormatSpec(read_pcd, write_pcd)}

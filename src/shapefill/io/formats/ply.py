@@ -1,5 +1,6 @@
 """PLY, with NumPy alone: trimesh is slow to import, drops NaN rows and rounds to float32."""
 
+import re
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import islice
@@ -10,20 +11,21 @@ import numpy as np
 
 from shapefill.errors import InputError
 from shapefill.geometry.arrays import Array
-from shapefill.geometry.shape import Shape
+from shapefill.geometry.shape import Shape, Texture
 from shapefill.io import records
 from shapefill.io.colors import create_color_fields, extract_colors
 from shapefill.io.columns import build_columns, build_shape, create_unique_name, pack_records
-from shapefill.io.faces import triangulate_polygons, triangulate_strips
+from shapefill.io.faces import triangulate_polygons, triangulate_strips, weld_seams
 from shapefill.io.limits import validate_declared_count
-from shapefill.io.ply_textures import apply_textures, find_texture_paths
-from shapefill.io.spec import FormatSpec
 from shapefill.io.tags import apply_tags, format_tags
+from shapefill.io.textures import bake_face_groups, load_image
 
 TYPE_NAMES = {"i1": "char", "u1": "uchar", "i2": "short", "u2": "ushort"}
 TYPE_NAMES |= {"i4": "int", "u4": "uint", "f4": "float", "f8": "double"}
 TYPE_CODES = {name: code for code, name in TYPE_NAMES.items()}
 BYTE_ORDERS = {"ascii": "", "binary_little_endian": "<", "binary_big_endian": ">"}
+TEXTURE_COMMENT = r"(?im)^comment\s+TextureFile\s+(.*\S)"
+UV_PROPERTIES = (("texture_u", "texture_v"), ("s", "t"), ("u", "v"))
 
 
 @dataclass
@@ -61,7 +63,8 @@ def read_ply(path: Path) -> Shape:
     lengths = np.repeat([block.shape[1] for block in blocks], list(map(len, blocks)))
     triangles = triangulate_polygons(corners, lengths, shape.points)
     shape = replace(shape, faces=corners[triangles])
-    if len(triangles) and (paths := find_texture_paths(header, path.parent)):
+    paths = [path.parent / name for name in re.findall(TEXTURE_COMMENT, header)]
+    if len(triangles) and paths:
         return apply_textures(shape, data.get("face", {}), triangles, paths)
     return shape
 
@@ -176,4 +179,28 @@ def write_ply(shape: Shape, path: Path) -> None:
             file.write(faces.data)
 
 
-FORMATS = {".ply": FormatSpec(read_ply, write_ply, supports_faces=True)}
+def apply_textures(shape: Shape, face_data: dict, triangles: Array, paths: list[Path]) -> Shape:
+    """Return the mesh `shape` with the images at `paths`, or unchanged if it has no uv.
+
+    `face_data` has the face element's properties, and (m, 3) `triangles` index its corners.
+    """
+    pairs = [pair for pair in UV_PROPERTIES if shape.fields.keys() >= set(pair)]
+    image_indices = np.zeros(len(triangles), int)
+    if blocks := face_data.get("texcoord"):
+        uv = np.concatenate(blocks, axis=None).reshape(-1, 2)
+        if len(uv) != triangles.max() + 1:
+            return shape
+        uv = uv[triangles]
+        counts = np.repeat([block.shape[1] // 2 - 2 for block in blocks], list(map(len, blocks)))
+        if "texnumber" in face_data:
+            image_indices = np.repeat(face_data["texnumber"], counts).astype(int).clip(0)
+    elif pairs:
+        uv = np.stack([shape.fields[name][shape.faces] for name in pairs[0]], axis=2)
+    else:
+        return shape
+    parts = []
+    for index in np.unique(image_indices):
+        if (image := load_image(paths[index], str(paths[index]))) is None:
+            return shape
+        parts.append(Texture(image, uv[image_indices == index].astype(float)))
+    return weld_seams(bake_face_groups(shape, parts, image_indices))

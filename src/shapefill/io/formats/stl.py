@@ -10,7 +10,6 @@ from shapefill.geometry.shape import Shape
 from shapefill.geometry.triangles import compute_area_normals, normalize_vectors
 from shapefill.io.faces import find_unique_rows
 from shapefill.io.records import read_binary_records
-from shapefill.io.spec import create_solid_spec
 from shapefill.io.tags import apply_tags, format_tags
 
 TITLE_SIZE = 80
@@ -43,6 +42,3 @@ def write_stl(shape: Shape, path: Path) -> None:
     triangles["corners"], triangles["normal"] = corners, normals
     title = " ".join(["shapefill", *format_tags(shape)]).encode().ljust(TITLE_SIZE)
     path.write_bytes(title + len(triangles).to_bytes(4, "little") + triangles.tobytes())
-
-
-FORMATS = {".stl": create_solid_spec(read_stl, write_stl)}

@@ -1,7 +1,6 @@
 """Points as rows of text: XYZ, PTS, CSV and TXT."""
 
 import re
-from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -14,7 +13,7 @@ from shapefill.io.columns import AXES, build_columns, build_shape, create_unique
 from shapefill.io.coordinate_columns import name_columns
 from shapefill.io.limits import validate_declared_count, validate_limit
 from shapefill.io.records import write_text_rows
-from shapefill.io.spec import FormatSpec
+from shapefill.io.registry import get_suffix
 from shapefill.io.tags import apply_tags, format_tags
 from shapefill.io.text_layout import TableLayout, find_layout
 from shapefill.io.text_rows import RowParser, concatenate_blocks, join_quoted_lines
@@ -23,8 +22,8 @@ HEAD_LINES = 200
 BLOCK_LINES = 4096
 
 
-def read_text(path: Path, is_pts: bool = False) -> Shape:
-    """With `is_pts`, a count precedes each scan's rows, and the fourth column is the intensity."""
+def read_text(path: Path) -> Shape:
+    is_pts = get_suffix(path) == ".pts"  # a count precedes each scan, and column 4 is the intensity
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         if "\0" in file.read(2**16):
             raise InputError("is binary or UTF-16: save it as UTF-8 text")
@@ -73,11 +72,3 @@ def write_xyz(shape: Shape, path: Path) -> None:
 def write_csv(shape: Shape, path: Path) -> None:
     columns = build_columns(shape)
     write_text_rows(path, [*format_tags(shape, "# "), ",".join(columns)], columns.values(), ",")
-
-
-FORMATS = {
-    **dict.fromkeys((".xyz", ".txt"), FormatSpec(read_text, write_xyz)),
-    **dict.fromkeys((".tsv", ".asc"), FormatSpec(read_text)),
-    ".csv": FormatSpec(read_text, write_csv),
-    ".pts": FormatSpec(partial(read_text, is_pts=True)),
-}

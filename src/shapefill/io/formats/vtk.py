@@ -7,13 +7,19 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from vtkmodules import vtkCommonCore
+from vtkmodules.util.numpy_support import numpy_to_vtk, vtk_to_numpy
+from vtkmodules.vtkCommonDataModel import vtkCellArray, vtkPolyData
+from vtkmodules.vtkFiltersCore import vtkTriangleFilter
+from vtkmodules.vtkFiltersGeometry import vtkGeometryFilter
+from vtkmodules.vtkIOLegacy import vtkDataSetReader
+from vtkmodules.vtkIOXML import vtkXMLPolyDataReader, vtkXMLPolyDataWriter
 
 from shapefill.errors import InputError
 from shapefill.geometry.shape import COLOR_FIELDS, Shape
 from shapefill.io.colors import extract_colors
 from shapefill.io.columns import AXES, build_columns, build_shape, split_vector
 from shapefill.io.limits import MAX_DEFLATE_RATIO, validate_declared_count
-from shapefill.io.spec import FormatSpec
 from shapefill.io.tags import apply_tags
 
 # VTK allocates whatever a header declares, so these counts are validated first.
@@ -25,24 +31,20 @@ OUTPUT_WINDOW_LOCK = threading.Lock()  # the window is global
 
 def run_reader(reader: Any) -> Any:
     """Return the reader's output or raise its error: VTK only prints it, and keeps partial data."""
-    from vtkmodules.vtkCommonCore import vtkLogger, vtkOutputWindow, vtkStringOutputWindow
-
-    vtkLogger.SetStderrVerbosity(vtkLogger.VERBOSITY_OFF)
+    vtkCommonCore.vtkLogger.SetStderrVerbosity(vtkCommonCore.vtkLogger.VERBOSITY_OFF)
     with OUTPUT_WINDOW_LOCK:
-        previous_window, window = vtkOutputWindow.GetInstance(), vtkStringOutputWindow()
-        vtkOutputWindow.SetInstance(window)
+        previous_window = vtkCommonCore.vtkOutputWindow.GetInstance()
+        vtkCommonCore.vtkOutputWindow.SetInstance(window := vtkCommonCore.vtkStringOutputWindow())
         try:
             reader.Update()
         finally:
-            vtkOutputWindow.SetInstance(previous_window)
+            vtkCommonCore.vtkOutputWindow.SetInstance(previous_window)
     if error := re.search(ERROR_PATTERN, str(window.GetOutput())):
         raise ValueError(error[1] or error[2])
     return reader.GetOutput()
 
 
 def read_vtk(path: Path) -> Shape:
-    from vtkmodules.vtkIOLegacy import vtkDataSetReader
-
     for count in re.findall(LEGACY_COUNTS, content := path.read_bytes()):
         validate_declared_count(int(count), "points or cells", len(content))
     reader = vtkDataSetReader(file_name=str(path))
@@ -57,8 +59,6 @@ def read_vtk(path: Path) -> Shape:
 
 
 def read_vtp(path: Path) -> Shape:
-    from vtkmodules.vtkIOXML import vtkXMLPolyDataReader
-
     validate_xml(path.read_bytes())
     data = run_reader(vtkXMLPolyDataReader(file_name=str(path)))
     space, crs = (data.GetFieldData().GetAbstractArray(key) for key in ("SPACE", "CRS"))
@@ -77,10 +77,6 @@ def validate_xml(content: bytes) -> None:
 
 
 def convert_dataset(data: Any) -> Shape:
-    from vtkmodules.util.numpy_support import vtk_to_numpy
-    from vtkmodules.vtkFiltersCore import vtkTriangleFilter
-    from vtkmodules.vtkFiltersGeometry import vtkGeometryFilter
-
     if not data.GetNumberOfPoints():
         return Shape(np.empty((0, 3)))
     for kind in ("GetVerts", "GetLines", "GetPolys", "GetStrips", "GetCells"):
@@ -105,16 +101,11 @@ def convert_dataset(data: Any) -> Shape:
 
 
 def write_vtp(shape: Shape, path: Path) -> None:
-    from vtkmodules.util.numpy_support import numpy_to_vtk
-    from vtkmodules.vtkCommonCore import vtkPoints, vtkStringArray
-    from vtkmodules.vtkCommonDataModel import vtkCellArray, vtkPolyData
-    from vtkmodules.vtkIOXML import vtkXMLPolyDataWriter
-
     # Viewers draw cells, so each point of a cloud is one.
     corners = np.arange(len(shape.points))[:, None] if shape.faces is None else shape.faces
     offsets = np.arange(len(corners) + 1) * corners.shape[1]
     cells = vtkCellArray(offsets=offsets, connectivity=corners.ravel())
-    data = vtkPolyData(points=vtkPoints(data=numpy_to_vtk(shape.points, deep=True)))
+    data = vtkPolyData(points=vtkCommonCore.vtkPoints(data=numpy_to_vtk(shape.points, deep=True)))
     (data.SetVerts if shape.faces is None else data.SetPolys)(cells)
     fields = dict(list(build_columns(shape, reserved=["RGB"]).items())[len(AXES) :])
     if (colors := extract_colors(shape)) is not None:
@@ -122,17 +113,10 @@ def write_vtp(shape: Shape, path: Path) -> None:
     data.point_data = fields
     for name, value in (("SPACE", shape.space), ("CRS", shape.crs)):
         if value:
-            data.GetFieldData().AddArray(text := vtkStringArray(name=name))
+            data.GetFieldData().AddArray(text := vtkCommonCore.vtkStringArray(name=name))
             text.InsertNextValue(value)
     # To a string, because Python reports a full disk and VTK would only print it.
     writer = vtkXMLPolyDataWriter(input_data=data, write_to_output_string=True)
     writer.SetCompressorTypeToNone()  # coordinates hardly shrink, and it triples the time
     writer.Write()
     path.write_text(writer.GetOutputString(), "utf-8")
-
-
-REQUIREMENTS = {"vtkmodules": "vtk"}
-FORMATS = {
-    ".vtk": FormatSpec(read_vtk, requirements=REQUIREMENTS),
-    ".vtp": FormatSpec(read_vtp, write_vtp, requirements=REQUIREMENTS, supports_faces=True),
-}
