@@ -163,3 +163,8 @@ def test_colors_keep_their_value_in_any_range(scale):
     color = np.full((32, 40, 3), (204.0, 102, 51)) * scale
     fields = load_frame(MILLIMETERS, MATRIX, color=color).shape.fields
     assert [fields[name][0] for name in ("red", "green", "blue")] == [204, 102, 51]
+
+
+def test_missing_pcd_is_reported_as_missing(tmp_path):
+    with pytest.raises(InputError, match="no such file"):
+        load_frames(tmp_path / "missing.pcd")

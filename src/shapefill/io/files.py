@@ -114,7 +114,8 @@ def validate_input_path(path: Path) -> None:
 
 @contextmanager
 def translate_read_errors(path: Path) -> Iterator[None]:
-    """Check the size of `path`, and convert any parser exception to one line that names it."""
+    """Validate the file `path`, and convert any parser exception to one line that names it."""
+    validate_input_path(path)
     try:
         if not (size := path.stat().st_size):
             raise InputError("the file is empty")

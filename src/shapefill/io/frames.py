@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import cycle
+from numbers import Real
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -17,13 +18,6 @@ from shapefill.geometry.transforms import transform_points
 from shapefill.io import depth_frames
 from shapefill.io.colors import create_color_fields, quantize_colors
 from shapefill.io.columns import NORMAL_FIELDS
-from shapefill.io.depth_scale import (
-    MILLIMETER,
-    is_integral,
-    resolve_depth_scale,
-    validate_depth_scale,
-)
-from shapefill.io.frame_arguments import MIN_IMAGE_SIDE, is_image_list, split_argument
 from shapefill.io.images import IMAGE_SUFFIXES, read_image, read_image_shape
 from shapefill.io.inputs import convert_to_array, convert_to_shape
 from shapefill.io.intrinsics import Calibration, load_calibrations
@@ -35,6 +29,7 @@ from shapefill.io.registry import get_stem
 
 MAX_FRAME_COUNT = 1000
 MAX_TOTAL_PIXELS = 100_000_000  # of all frames; a cloud's point counts as one
+MIN_IMAGE_SIDE = 32  # an array's last axis holds coordinates or channels if it is shorter
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,14 +132,13 @@ def load_frame(
     color: Any,
     pose: Array | None,
 ) -> Frame:
-    validate_depth_scale(depth_scale)
+    depth_frames.validate_depth_scale(depth_scale)
     array = read_image(source) if is_array_file(source) else source
     sides = tuple(getattr(array, "shape", ()))
     is_image = len(sides) in (2, 3) and (calibration or min(sides[:2]) >= MIN_IMAGE_SIDE)
     pixel_mask: Array | None
-    if (is_array_file(source) and source.suffix.lower() != ".npy") or (
-        is_image and not is_grid(array)
-    ):
+    is_image_file = isinstance(source, Path) and source.suffix.lower() in IMAGE_SUFFIXES
+    if is_image_file or (is_image and not is_grid(array)):
         if calibration is None:
             raise InputError("a depth image needs `intrinsics`: FX,FY,CX,CY or a camera file")
         view = depth_frames.create_view(array, calibration, depth_scale, to_meters=True)
@@ -174,9 +168,9 @@ def load_frame(
         return frame
     labels = load_labels(mask, shapes)
     frame = replace(frame, labels=labels, mask_labels=list_labels(labels))
-    return (
-        frame if labels.ndim == 1 else replace(frame, labels=labels[pixel_mask], label_image=labels)
-    )
+    if labels.ndim == 1:
+        return frame
+    return replace(frame, labels=labels[pixel_mask], label_image=labels)
 
 
 def load_cloud(source: Any) -> tuple[Shape, Array | None]:
@@ -193,8 +187,10 @@ def infer_unit(shape: Shape) -> float:
     if not shape.views or is_scan_posed(shape):
         return 1.0
     if scales := shape.headers.get("depth_scales"):
-        return resolve_depth_scale(shape.views[0].depths, np.dtype(float), None, scales)
-    return MILLIMETER if is_integral(shape.views[0].depths) else 1.0
+        return depth_frames.resolve_depth_scale(
+            shape.views[0].depths, np.dtype(float), None, scales
+        )
+    return depth_frames.MILLIMETER if depth_frames.is_integral(shape.views[0].depths) else 1.0
 
 
 def apply_pose(shape: Shape, pose: Array, unit: float) -> Shape:
@@ -205,18 +201,12 @@ def apply_pose(shape: Shape, pose: Array, unit: float) -> Shape:
     if fields.keys() >= set(NORMAL_FIELDS):
         normals = pose[:3, :3] @ [fields[name] for name in NORMAL_FIELDS]
         fields |= zip(NORMAL_FIELDS, normals.astype(np.float32), strict=True)
-    return replace(
-        shape,
-        points=depth_frames.narrow_points(
-            transform_points(matrix, shape.points), shape.points.dtype
-        ),
-        fields=fields,
-        sensor=pose[:3, 3] + (0 if shape.sensor is None else matrix[:3, :3] @ shape.sensor),
-        views=tuple(
-            replace(view, depths=view.depths * unit, pose=pose, is_posed=True)
-            for view in shape.views
-        ),
+    points = depth_frames.narrow_points(transform_points(matrix, shape.points), shape.points.dtype)
+    sensor = pose[:3, 3] + (0 if shape.sensor is None else matrix[:3, :3] @ shape.sensor)
+    views = tuple(
+        replace(view, depths=view.depths * unit, pose=pose, is_posed=True) for view in shape.views
     )
+    return replace(shape, points=points, fields=fields, sensor=sensor, views=views)
 
 
 def load_colors(color: Any, shapes: list[tuple[int, ...]], pixel_mask: Array | None) -> Array:
@@ -231,6 +221,39 @@ def load_colors(color: Any, shapes: list[tuple[int, ...]], pixel_mask: Array | N
     if values.shape[:-1] not in shapes:
         raise InputError(f"`color` has {describe_mismatch(values.shape[:-1], shapes)}")
     colors = quantize_colors(values[..., :3]).reshape(-1, 3)
-    return (
-        colors if pixel_mask is None or values.ndim == 2 else colors.compress(pixel_mask.ravel(), 0)
-    )
+    if pixel_mask is None or values.ndim == 2:
+        return colors
+    return colors.compress(pixel_mask.ravel(), 0)
+
+
+def get_rank(value: Any) -> float:
+    """Return the number of axes of an array or nested lists; infinity for a list of objects."""
+    if not isinstance(value, list | tuple):
+        return getattr(value, "ndim", 0)
+    is_numeric = value and (isinstance(value[0], Real | list | tuple) or hasattr(value[0], "ndim"))
+    return 1 + get_rank(value[0]) if is_numeric else math.inf
+
+
+def is_image_list(value: Any) -> bool:
+    """Return whether `value` holds several images, clouds or files."""
+    has_channels = getattr(value, "ndim", 0) == 3 and value.shape[2] < MIN_IMAGE_SIDE
+    return get_rank(value) > 2 and not has_channels
+
+
+def split_argument(name: str, value: Any, frame_count: int, has_frame_list: bool) -> list[Any]:
+    """Return the values of the argument `name`: one for each frame, or one that all share."""
+    rank = get_rank(value)
+    is_list = rank > (0 if name == "depth_scale" else 2)
+    if is_image := name in ("mask", "color"):
+        # Beside a lone frame, an array is that frame's own, such as a stack of instance masks.
+        is_list = is_image_list(value) or (rank == 2 and isinstance(value, list | tuple))
+        is_list = is_list if has_frame_list else rank == math.inf
+    elif name == "intrinsics" and rank == 2:  # unlike fx, a matrix's entry (1, 0) is zero
+        is_list = len(value[0]) != 3 and (len(value) == 1 or bool(value[1][0]))
+    values = list(value) if is_list else [value]
+    if len(values) != frame_count and (len(values) != 1 or (is_image and value is not None)):
+        raise InputError(
+            f"the count of `{name}` is {len(values):,}, but the frame count is {frame_count:,}; "
+            "give one for each frame, in order"
+        )
+    return values

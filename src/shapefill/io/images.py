@@ -17,6 +17,8 @@ from shapefill.io.files import translate_read_errors, validate_input_path
 from shapefill.io.limits import validate_limit
 
 IMAGE_SUFFIXES = (".png", ".tif", ".tiff", ".pgm", ".pfm", ".exr", ".jpg", ".jpeg")
+# Pillow decodes LZW, but has no mode for these types.
+TIFFFILE_DTYPES = (np.float64, np.float16, np.uint32, np.int16, np.int64)
 MAX_PIXELS = 50_000_000
 EXR_BACKGROUND = 65504  # the greatest half float; Blender writes it, or 1e10, where nothing is hit
 
@@ -60,14 +62,7 @@ def read_image(path: Path, as_rgb: bool = False) -> Array:
             return read_exr(path, as_rgb)
         if suffix in (".tif", ".tiff"):
             with tifffile.TiffFile(path) as tiff:
-                # Pillow decodes LZW, but has no mode for these types.
-                if tiff.pages.first.dtype in (
-                    np.float64,
-                    np.float16,
-                    np.uint32,
-                    np.int16,
-                    np.int64,
-                ):
+                if tiff.pages.first.dtype in TIFFFILE_DTYPES:
                     return tiff.pages.first.asarray()
         with Image.open(path) as image:
             if as_rgb and not image.mode.startswith(("I", "F")):
@@ -78,13 +73,10 @@ def read_image(path: Path, as_rgb: bool = False) -> Array:
                 return np.asarray(image)
             # Pillow would stretch a PGM's samples from its maxval to the whole range.
             dtype, raw_mode = (np.uint16, "I;16B") if image.mode == "I" else (np.uint8, "L")
-            tile, arguments = image.tile[0], (image.mode, np.iinfo(dtype).max)
-            is_text = tile.codec_name == "ppm_plain"
-            image.tile = [
-                tile._replace(args=arguments)
-                if is_text
-                else tile._replace(codec_name="raw", args=raw_mode)
-            ]
+            if (tile := image.tile[0]).codec_name == "ppm_plain":
+                image.tile = [tile._replace(args=(image.mode, np.iinfo(dtype).max))]
+            else:
+                image.tile = [tile._replace(codec_name="raw", args=raw_mode)]
             return np.asarray(image, dtype)
 
 

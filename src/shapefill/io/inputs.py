@@ -19,12 +19,7 @@ from shapefill.io.textures import bake_texture, merge_scene
 def convert_to_shape(scan: Any, labels: Sequence[int] = ()) -> Shape:
     """Return `scan` as a shape whose three axes share one unit of length.
 
-    Parameters
-    ----------
-    scan
-        A path, an (n, 3) array or tensor, a trimesh object or a `Shape`.
-    labels
-        The segments to select, if `scan` is a path.
+    It is an (n, 3) array or tensor, a trimesh object, a `Shape`, or a path to select `labels` from.
     """
     if isinstance(scan, str | PathLike):
         scan = read_shape(Path(scan), labels)

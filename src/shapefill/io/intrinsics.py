@@ -13,7 +13,7 @@ from shapefill.errors import InputError
 from shapefill.geometry.arrays import Array
 from shapefill.geometry.cameras import Camera
 from shapefill.io.camera_files import FramePaths, match_entries, read_document, split_entries
-from shapefill.io.files import translate_read_errors, validate_input_path
+from shapefill.io.files import translate_read_errors
 from shapefill.io.images import format_size
 from shapefill.io.inputs import convert_to_array
 
@@ -52,12 +52,11 @@ class Calibration:
     def fit_camera(self, image_shape: tuple[int, ...]) -> Camera:
         """Return the camera of a (height, width) depth image, or raise InputError."""
         factors = np.divide(image_shape, self.image_shape or image_shape)[::-1]
-        if (factors != 1).any() and not (
-            self.is_resizable and math.isclose(*factors, rel_tol=0.01)
-        ):
-            sizes = format_size(self.image_shape or ()), format_size(image_shape)
+        can_scale = self.is_resizable and math.isclose(*factors, rel_tol=0.01)
+        if (factors != 1).any() and not can_scale:
             raise InputError(
-                "`intrinsics` are for {} pixels, but the depth image has {}".format(*sizes)
+                f"`intrinsics` are for {format_size(self.image_shape or ())} pixels, "
+                f"but the depth image has {format_size(image_shape)}"
             )
         matrix = np.diag([*factors, 1]) @ self.camera.matrix
         center = (matrix[:2, 2] + 0.5) / image_shape[::-1]
@@ -82,8 +81,7 @@ def load_calibrations(source: Any, frames: FramePaths) -> list[Calibration]:
             raise InputError(f"`intrinsics` must be {expected}, not {source!r}") from None
     if not isinstance(source, str | PathLike):
         return [Calibration(Camera(convert_to_camera_matrix(source)))] * len(frames)
-    validate_input_path(path := Path(source))
-    with translate_read_errors(path):
+    with translate_read_errors(path := Path(source)):
         entries = split_entries(read_document(path), "k")
         try:
             indices = match_entries(entries, path, frames)
@@ -104,18 +102,14 @@ def parse_calibration(entry: dict[str, Any]) -> Calibration:
     if not (spec := next(matches, None)):
         expected = "; ".join(f"{one.keys} ({name})" for name, one in CAMERA_FORMATS.items())
         raise InputError(f"no intrinsics found; expected a 3 × 3 matrix or the keys {expected}")
-    matrix = convert_to_camera_matrix(
-        np.array([fields[k] for k in spec.keys.split()], float).squeeze()
-    )
+    values = np.array([fields[key] for key in spec.keys.split()], float)
+    matrix = convert_to_camera_matrix(values.squeeze())
     matrix[:2, 2] -= spec.pixel_center
     camera = select_rectified(parse_distortion(fields, matrix), fields)
 
     # ROS's REP 104: the matrices describe the full image, before cropping and binning.
-    roi, binning = (
-        entry.get("roi"),
-        np.array([int(fields.get(f"binning_{k}") or 0) or 1 for k in "xy"]),
-    )
-    roi = roi if isinstance(roi, dict) else {}
+    roi = entry["roi"] if isinstance(entry.get("roi"), dict) else {}
+    binning = np.array([int(fields.get(f"binning_{axis}") or 0) or 1 for axis in "xy"])
     camera.matrix[:2, 2] -= [roi.get("x_offset", 0), roi.get("y_offset", 0)]
     camera.matrix[:2] /= binning[:, None]
     size = [

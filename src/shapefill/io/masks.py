@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy.ndimage import maximum_filter, minimum_filter
 
 from shapefill.errors import InputError
 from shapefill.geometry.arrays import Array
@@ -69,7 +70,6 @@ def merge_layers(layers: Array, is_stack: bool) -> Array:
 
 def clean_borders(labels: Array, distinct: list[int]) -> Array:
     """Return (height, width) `labels` without antialiasing and without a void border."""
-    from scipy.ndimage import maximum_filter, minimum_filter
 
     def is_mostly_near(pixels: Array, region: Array, radius: int) -> bool:
         return bool(maximum_filter(region, 2 * radius + 1)[pixels].sum() > pixels.sum() / 2)

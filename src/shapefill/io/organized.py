@@ -46,12 +46,9 @@ def convert_array_grid(array: Any) -> tuple[Shape, Array]:
     shape, is_valid = convert_grid(Shape(table[:, :3]), len(array))
     extra = np.ascontiguousarray(table[is_valid.ravel(), 3:])
     # A ZED camera packs opaque RGBA bytes into the fourth float.
-    is_packed = (
-        extra.shape[1] == 1 and extra.itemsize == 4 and (extra.view("u1")[:, 3] == 255).all()
-    )
-    return replace(
-        shape, fields=create_color_fields(extra.view("u1")[:, :3]) if is_packed else {}
-    ), is_valid
+    if extra.shape[1] == 1 and extra.itemsize == 4 and (extra.view("u1")[:, 3] == 255).all():
+        shape = replace(shape, fields=create_color_fields(extra.view("u1")[:, :3]))
+    return shape, is_valid
 
 
 def convert_grid(shape: Shape, height: int) -> tuple[Shape, Array]:

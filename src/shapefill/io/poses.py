@@ -1,42 +1,36 @@
 """Reading camera poses. Each is returned as camera to world, in OpenCV's axes and in meters."""
 
 import re
-from collections.abc import Callable
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy.spatial.transform import Rotation
 
 from shapefill.errors import InputError
 from shapefill.geometry.arrays import Array
 from shapefill.geometry.transforms import build_similarity
 from shapefill.io.camera_files import FramePaths, match_entries, read_document, split_entries
-from shapefill.io.files import translate_read_errors, validate_input_path
+from shapefill.io.files import translate_read_errors
 from shapefill.io.inputs import convert_to_array
 
 MAX_SCALE_ERROR = 0.008  # of a rotation's singular values, as rounding its entries causes
 MAX_TIME_OFFSET = 0.02  # seconds between a frame and its pose, as in TUM's own tools
 TIMESTAMP = re.compile(r"\d+\.\d+|\d{10,}")
 TUM_COLUMN_COUNT = 8  # timestamp tx ty tz qx qy qz qw
+POSE_KEYS = ("camera_to_world", "cam_R_w2c", "transform_matrix", "extrinsic")  # one for each format
 
 
-def parse_bop_pose(entry: dict[str, Any]) -> Array:
-    rotation, millimeters = np.reshape(entry["cam_R_w2c"], (3, 3)), np.ravel(entry["cam_t_w2c"])
-    return np.linalg.inv(convert_to_pose(np.column_stack([rotation, millimeters / 1000])))
-
-
-POSE_FORMATS: dict[str, Callable[[dict[str, Any]], Array]] = {
-    "camera_to_world": lambda entry: convert_to_pose(np.array(entry["camera_to_world"], float)),
-    "cam_R_w2c": parse_bop_pose,
-    # nerfstudio's cameras have OpenGL's axes.
-    "transform_matrix": lambda entry: convert_to_pose(entry["transform_matrix"]) * [1, -1, -1, 1],
-    # Open3D stores world to camera, by column.
-    "extrinsic": lambda entry: np.linalg.inv(
-        convert_to_pose(np.reshape(entry["extrinsic"], (4, 4)).T)
-    ),
-}
-"""The parser for each key that identifies a format."""
+def parse_pose(entry: dict[str, Any], key: str) -> Array:
+    if key == "cam_R_w2c":  # BOP
+        rotation, millimeters = np.reshape(entry[key], (3, 3)), np.ravel(entry["cam_t_w2c"])
+        return np.linalg.inv(convert_to_pose(np.column_stack([rotation, millimeters / 1000])))
+    if key == "transform_matrix":  # nerfstudio's cameras have OpenGL's axes
+        return convert_to_pose(entry[key]) * [1, -1, -1, 1]
+    if key == "extrinsic":  # Open3D stores world to camera, by column
+        return np.linalg.inv(convert_to_pose(np.reshape(entry[key], (4, 4)).T))
+    return convert_to_pose(np.array(entry[key], float))
 
 
 def load_poses(source: Any, frames: FramePaths, name: str = "`camera_pose`") -> list[Array]:
@@ -45,18 +39,17 @@ def load_poses(source: Any, frames: FramePaths, name: str = "`camera_pose`") -> 
         if len(frames) > 1:
             raise InputError(f"{name} has 1 pose, but the frame count is {len(frames):,}")
         return [convert_to_pose(source, name)]
-    validate_input_path(path := Path(source))
-    with translate_read_errors(path):
+    with translate_read_errors(path := Path(source)):
         document = read_document(path)
         if isinstance(document, list) and document and not isinstance(document[0], dict):
             return select_table_poses(document, path, frames)
         entries = split_entries(document)
-        if not (key := next((key for key in POSE_FORMATS if key in entries[0]), None)):
+        if not (key := next((key for key in POSE_KEYS if key in entries[0]), None)):
             raise InputError(
                 "no pose found; expected a 4 × 4 matrix, an Open3D or TUM trajectory, "
-                f"or one of the keys {', '.join(POSE_FORMATS)}"
+                f"or one of the keys {', '.join(POSE_KEYS)}"
             )
-        return [POSE_FORMATS[key](entries[index]) for index in match_entries(entries, path, frames)]
+        return [parse_pose(entries[index], key) for index in match_entries(entries, path, frames)]
 
 
 def select_table_poses(rows: list[Any], path: Path, frames: FramePaths) -> list[Array]:
@@ -87,8 +80,6 @@ def match_timestamp(times: Array, frame: Path) -> int:
 
 
 def parse_tum_row(row: Array) -> Array:
-    from scipy.spatial.transform import Rotation
-
     if not abs((norm := np.linalg.norm(row[4:])) - 1) <= MAX_SCALE_ERROR:
         raise InputError(f"the quaternion at time {row[0]} has norm {norm:.3g}; expected 1")
     return convert_to_pose(build_similarity(Rotation.from_quat(row[4:]).as_matrix(), 1, row[1:4]))

@@ -63,9 +63,8 @@ def read_scan(e57: Any, index: int) -> dict[str, Array]:
         colors = np.stack([data[channel] for channel in COLOR_NAMES])
         if not low < high >= colors.max(initial=0):  # the limits are missing or wrong
             low, high = 0, infer_full_scale(colors)
-        columns[name] = np.rint((data[key] - low).clip(0, high - low) * 255 / (high - low)).astype(
-            np.uint8
-        )
+        levels = (data[key] - low).clip(0, high - low) * 255 / (high - low)
+        columns[name] = np.rint(levels).astype(np.uint8)
     return columns
 
 

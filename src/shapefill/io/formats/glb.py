@@ -143,12 +143,9 @@ class SceneReader:
             fields |= create_color_fields(np.tile(encode_srgb(factor), (len(points), 1)))
         if mode == POINTS:
             return Shape(points[indices], fields={name: c[indices] for name, c in fields.items()})
-        if mode == TRIANGLE_STRIP:
-            faces = triangulate_strips(indices)
-        else:
-            faces = (
-                indices.reshape(-1, 3) if mode == TRIANGLES else indices[build_fan(len(indices))]
-            )
+        if mode == TRIANGLE_FAN:
+            indices = indices[build_fan(len(indices))]
+        faces = triangulate_strips(indices) if mode == TRIANGLE_STRIP else indices.reshape(-1, 3)
         shape, reference = Shape(points, faces, fields), pbr.get("baseColorTexture", {})
         transform = reference.get("extensions", {}).get("KHR_texture_transform", {})
         uv_key = f"TEXCOORD_{transform.get('texCoord', reference.get('texCoord', 0))}"

@@ -151,10 +151,8 @@ def format_segments(label_map: LabelMap) -> list[str]:
 def write_nrrd(shape: Shape, path: Path) -> None:
     """pynrrd's writer adds a timestamp and accepts only ASCII, so the header is written here."""
     label_map, units = convert_to_volume(shape), getattr(shape.image, "units", ())
-    labels, vectors = (
-        label_map.labels,
-        (LPS_TO_RAS @ label_map.affine)[:3].T / get_unit_scales(units),
-    )
+    labels = label_map.labels
+    vectors = (LPS_TO_RAS @ label_map.affine)[:3].T / get_unit_scales(units)
     *directions, origin = ("({!r},{!r},{!r})".format(*vector) for vector in vectors.tolist())
     lines = [
         "NRRD0004",
