@@ -4,13 +4,13 @@ from itertools import combinations, product
 from typing import TYPE_CHECKING
 
 import numpy as np
+from manifold3d import Manifold
 
 from shapefill.geometry.manifolds import convert_from_manifold, convert_to_manifold
 from shapefill.geometry.triangles import compute_area_normals
 from shapefill.progress import Progress
 
 if TYPE_CHECKING:
-    from manifold3d import Manifold
     from trimesh import Trimesh
 
 SIMPLIFICATION_TOLERANCE = 0.005  # of the mesh's longest side
@@ -45,7 +45,6 @@ def decompose_meshes(meshes: list[Trimesh], progress: Progress) -> list[list[Tri
 
 def decompose_mesh(mesh: Trimesh) -> list[Manifold]:
     import coacd
-    from manifold3d import Manifold
 
     solid = convert_to_manifold(mesh.vertices, mesh.faces)
     simplified = solid.simplify(SIMPLIFICATION_TOLERANCE * mesh.extents.max())

@@ -1,18 +1,12 @@
 """MuJoCo's MJCF."""
 
+from copy import deepcopy
 from xml.etree.ElementTree import Element
 
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from shapefill.export.serialization import (
-    add_element,
-    format_value,
-    get_mesh_path,
-    list_mesh_names,
-    serialize_meshes,
-    serialize_xml,
-)
+from shapefill.export.serialization import MESH_PATH, add_element, format_value, serialize_files
 from shapefill.export.world import World
 from shapefill.geometry.transforms import get_rotation, get_scale
 
@@ -41,28 +35,25 @@ def export_mjcf(world: World) -> dict[str, bytes]:
         add_element(element, "freejoint", name=body.name)
         inertia = body.inertia[[0, 1, 2, 0, 0, 1], [0, 1, 2, 1, 2, 2]]
         add_element(element, "inertial", pos=(0, 0, 0), mass=body.mass, fullinertia=inertia)
-        for name in list_mesh_names(body):
+        for name in body.meshes:
             # Shell inertia, which `inertial` overrides, lets a very small part compile.
-            add_element(assets, "mesh", name=name, file=get_mesh_path(name), inertia="shell")
+            add_element(assets, "mesh", name=name, file=MESH_PATH.format(name), inertia="shell")
             geom = add_element(element, "geom", name=name, type="mesh", mesh=name, rgba=body.rgba)
             is_visual = name == body.name
             geom.attrib |= {"contype": "0", "conaffinity": "0"} if is_visual else {"group": "3"}
-    files = {
-        "scene.xml": serialize_xml(root),
-        "objects.xml": serialize_objects(assets, bodies, world),
-    }
-    return serialize_meshes(world.bodies) | files
+    documents = {"scene.xml": root, "objects.xml": build_objects(assets, bodies, world)}
+    return serialize_files(documents, world.bodies)
 
 
-def serialize_objects(assets: Element, bodies: Element, world: World) -> bytes:
-    """Reduce the elements of scene.xml to a file that a robot's model can include.
+def build_objects(assets: Element, bodies: Element, world: World) -> Element:
+    """Reduce the elements of scene.xml to a document that a robot's model can include.
 
     It holds its meshes, because the including model's meshdir would apply to their paths.
     """
-    root = Element("mujoco")
+    root, assets, bodies = Element("mujoco"), deepcopy(assets), deepcopy(bodies)
     root.extend([assets, bodies])
     bodies[:] = bodies.findall("body")
-    meshes = (mesh for body in world.bodies for mesh in (body.mesh, *body.convex_parts))
+    meshes = (mesh for body in world.bodies for mesh in body.meshes.values())
     for element, mesh in zip(assets, meshes, strict=True):
         del element.attrib["file"]
         element.attrib |= {"vertex": format_value(mesh.vertices), "face": format_value(mesh.faces)}
@@ -70,4 +61,4 @@ def serialize_objects(assets: Element, bodies: Element, world: World) -> bytes:
         element.attrib |= {k: f"shapefill-{v}" for k, v in element.items() if k in ("name", "mesh")}
         if element.tag == "geom":
             element.attrib |= {"condim": "6", "friction": format_value(FRICTION)}
-    return serialize_xml(root)
+    return root

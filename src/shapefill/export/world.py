@@ -31,6 +31,12 @@ class Body:
     convex_parts: list[Trimesh] = field(default_factory=list)
 
     @property
+    def meshes(self) -> dict[str, Trimesh]:
+        """The visual mesh under the body's name, and then the convex parts."""
+        parts = {f"{self.name}-part-{n}": part for n, part in enumerate(self.convex_parts, 1)}
+        return {self.name: self.mesh} | parts
+
+    @property
     def mass(self) -> float:
         return DENSITY * float(self.mesh.volume)
 
