@@ -17,7 +17,7 @@ from shapefill.completion.result import Result
 from shapefill.geometry.shape import Shape
 from shapefill.report.page import render_page
 from shapefill.report.view import build_report_view
-from shapefill.report.write import write_report, write_scene_report
+from shapefill.report.write import write_report
 from shapefill.scene.result import ExcludedCluster
 
 NAME = "</script><img src=x onerror=alert(1)> $title $\\frac$ 椅子.ply"
@@ -60,8 +60,8 @@ def open_report(browser, tmp_path):
     page.on("pageerror", lambda error: events.append(str(error)))
     page.on("dialog", lambda dialog: (events.append(dialog.message), dialog.dismiss()))
 
-    def open_page(result, write=write_report):
-        write(result, path, NAME)
+    def open_page(result):
+        write_report(result, path, NAME)
         page.goto(path.as_uri())
         return page
 
@@ -134,7 +134,7 @@ def test_clutter_has_its_own_layer_and_does_not_change_the_framing():
 def test_page_shows_each_object_of_a_scene_and_the_clusters_left_out(open_report):
     scene = make_scene(dict(enumerate(RENDERER["create_objects"](), 1)))
     scene.left_out.append(ExcludedCluster(7, NAME, 0, None))
-    page = open_report(scene, write_scene_report)
+    page = open_report(scene)
     assert "object-5" in page.locator("#label-legend").inner_text()
     assert page.locator("li").text_content() == f"Label 7 left out: {NAME}"
     with_clutter = capture_canvas(page)
@@ -145,7 +145,7 @@ def test_page_shows_each_object_of_a_scene_and_the_clusters_left_out(open_report
 
 @pytest.mark.slow
 def test_scene_without_objects_has_a_figure(tmp_path):
-    write_scene_report(make_scene({}), tmp_path / "a.png", NAME)
+    write_report(make_scene({}), tmp_path / "a.png", NAME)
     assert np.any(np.asarray(Image.open(tmp_path / "a.png"))[70:540] < 240)
 
 

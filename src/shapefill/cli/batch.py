@@ -19,23 +19,13 @@ MAX_LISTED_FAILURES = 20
 def run_batch(
     jobs: list[Job],
     run_job: Callable[[Job, Progress], None],
-    *,
-    allow_existing: bool = False,
+    allow_existing: bool,
     is_finished: Callable[[Job], bool] = lambda job: False,
     on_failure: Callable[[Job, str, int], None] = lambda job, message, status: None,
 ) -> int:
     """Run this rank's part of `jobs`, and return the exit status of the whole batch.
 
-    Parameters
-    ----------
-    run_job
-        Writes the outputs of one job.
-    allow_existing
-        Whether a job may start although one of its outputs exists.
-    is_finished
-        Selects the jobs to skip.
-    on_failure
-        Called with each failed job, its error message and its exit status.
+    Finished jobs are skipped. `on_failure` receives a job, its error message and its exit status.
     """
     rank = int(os.environ["RANK"]) if is_under_torchrun() else 0
     world_size = int(os.environ["WORLD_SIZE"]) if is_under_torchrun() else 1

@@ -8,27 +8,14 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 import shapefill
-from shapefill.cli.arguments import Output, Vector
+from shapefill.cli.arguments import Device, Output, Seed, Vector
 from shapefill.cli.batch import run_batch, select_local_gpu
 from shapefill.cli.console import logger, replace_keywords_with_flags
-from shapefill.cli.jobs import (
-    Job,
-    add_name_tag,
-    add_uncertainty_output,
-    is_batch,
-    plan_jobs,
-    plan_merged_job,
-    validate_distinct_paths,
-)
+from shapefill.cli.jobs import Job, add_extra_outputs, is_batch, plan_jobs, validate_distinct_paths
 from shapefill.cli.resume import Provenance, hash_settings
 from shapefill.completion.options import Options
-from shapefill.io.files import (
-    read_shape,
-    validate_mesh_format,
-    validate_output_format,
-    write_shapes,
-)
-from shapefill.io.registry import get_format, get_stem
+from shapefill.io import files
+from shapefill.io.registry import get_format
 from shapefill.progress import Progress
 
 
@@ -72,18 +59,14 @@ class SamplingArguments:
         Also write this many other plausible completions, as NAME.sample-1.ply and so on.
     force
         Complete a scan even if the prior does not explain it.
-    seed
-        The same seed gives the same bytes.
-    device
-        auto, cpu or cuda.
     """
 
     method: str = "auto"
     points: int | None = None
     samples: int = 0
     force: bool = False
-    seed: int = 0
-    device: str = "auto"
+    seed: Seed = 0
+    device: Device = "auto"
 
 
 def complete(
@@ -142,31 +125,29 @@ def complete(
     validate_report_path(report)
     validated_options = Options(**options)
     in_batch = is_batch(scans) and not merge
-    jobs = [plan_merged_job(scans, output, format)] if merge else plan_jobs(scans, output, format)
-    jobs = [add_extra_outputs(job, sampling.samples, report, in_batch) for job in jobs]
-    if uncertainty:
-        jobs = list(map(add_uncertainty_output, jobs))
+    jobs = plan_jobs(scans, output, format, merge)
+    jobs = [add_extra_outputs(job, sampling.samples, report, in_batch, uncertainty) for job in jobs]
     if mesh:
-        validate_mesh_format(jobs[0].output)
+        files.validate_mesh_format(jobs[0].output)
     as_mesh = mesh or get_format(jobs[0].output, writing=True).result_is_mesh
     other_inputs = [*get_prior_paths(prior), *jobs[0].merged_sources]
     validate_distinct_paths(jobs, other_inputs)
     loaded_prior = None if prior is None else load_prior(prior)
     validate_options(validated_options, loaded_prior)  # fails once, not for each scan
     select_local_gpu()
+    may_replace = overwrite or resume
     provenances: dict[Job, Provenance] = {}
     if resume or jobs[0].output != output:
-        digest = hash_settings(
-            options | {"label": label, "mesh": as_mesh, "device": None}, other_inputs
-        )
+        settings = options | {"label": label, "mesh": as_mesh, "device": None}
+        digest = hash_settings(settings, other_inputs)
         provenances = {job: Provenance(job, digest) for job in jobs}
 
     def is_finished(job: Job) -> bool:
         return resume and all(map(provenances[job].is_current, job.output_paths))
 
     def run_job(job: Job, progress: Progress) -> None:
-        scan = read_shape(job.source, label)
-        validate_output_format(job.output, scan, is_mesh=True)  # before the work, not after
+        scan = files.read_shape(job.source, label)
+        files.validate_output_format(job.output, scan, is_mesh=True)  # before the work, not after
         is_merged = len(job.merged_sources) > 1
         result = shapefill.complete(
             list(job.merged_sources) if is_merged else scan,
@@ -182,9 +163,9 @@ def complete(
         paths = list(job.output_paths)
         if resume and not overwrite:
             paths = provenances[job].select_outdated(shapes)
-        write_shapes({path: shapes[path] for path in paths if path in shapes}, overwrite or resume)
+        files.write_shapes({path: shapes[path] for path in paths if path in shapes}, may_replace)
         if job.report and job.report in paths:
-            write_report(result, job.report, job.source.name, overwrite or resume, as_mesh)
+            write_report(result, job.report, job.source.name, may_replace, as_mesh)
         if provenances:
             provenances[job].save()
         if scan.skipped:
@@ -204,13 +185,7 @@ def complete(
             error = replace_keywords_with_flags(message)
             print_json(job, output=None, prior=None, error=error, status=status)
 
-    return run_batch(
-        jobs,
-        run_job,
-        allow_existing=overwrite or resume,
-        is_finished=is_finished,
-        on_failure=print_failure,
-    )
+    return run_batch(jobs, run_job, may_replace, is_finished, print_failure)
 
 
 def get_prior_paths(prior: str | None) -> list[Path]:
@@ -219,11 +194,3 @@ def get_prior_paths(prior: str | None) -> list[Path]:
 
     shipped = {name: SHIPPED_DIRECTORY / f"{name}.safetensors" for name in list_shipped_priors()}
     return list(shipped.values()) if prior is None else [shipped.get(prior, Path(prior))]
-
-
-def add_extra_outputs(job: Job, sample_count: int, report: Path | None, in_batch: bool) -> Job:
-    """Return `job` with the paths of its samples and its report."""
-    samples = [add_name_tag(job.output, f"sample-{k}") for k in range(1, sample_count + 1)]
-    if report and in_batch:
-        report = add_name_tag(report, get_stem(job.output))
-    return replace(job, samples=tuple(samples), report=report)

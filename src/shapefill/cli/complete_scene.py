@@ -7,13 +7,13 @@ from typing import Annotated
 from cyclopts import Parameter
 
 import shapefill
-from shapefill.cli.arguments import Output, Vector
+from shapefill.cli.arguments import Device, Output, Vector
 from shapefill.cli.console import logger, show_progress
 from shapefill.cli.jobs import Job, validate_distinct_paths
 from shapefill.errors import InputError
 from shapefill.export.registry import get_export_format
 from shapefill.io.atomic import validate_output_path
-from shapefill.report.write import validate_report_path, write_scene_report
+from shapefill.report.write import validate_report_path, write_report
 from shapefill.scene.directory import MANIFEST, validate_output_names
 
 REPEATED = Parameter(consume_multiple=False)  # so that a frame may follow the option's value
@@ -35,7 +35,7 @@ def complete_scene(
     json: bool = False,
     overwrite: bool = False,
     seed: int = 0,
-    device: str = "auto",
+    device: Device = "auto",
 ) -> None:
     """Complete every object in depth frames or clouds to a closed mesh.
 
@@ -77,8 +77,6 @@ def complete_scene(
         Replace an earlier scene in the directory. An input is never replaced.
     seed
         The same seed gives the same meshes.
-    device
-        auto, cpu or cuda.
     """
     if not frames:
         raise InputError("name at least one depth image or cloud to read")
@@ -107,7 +105,7 @@ def complete_scene(
         )
         scene.save(output, export, overwrite, progress)
         if report:
-            write_scene_report(scene, report, frame.name, overwrite)
+            write_report(scene, report, frame.name, overwrite)
     for note in scene.notes:
         logger.info(f"{frame}: {note}")
     for cluster in scene.left_out:

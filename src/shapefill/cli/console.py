@@ -63,7 +63,15 @@ def log_to_stderr() -> Iterator[None]:
 def show_progress(title: str = "") -> Iterator[Progress]:
     """Yield a `Progress` that draws a transient bar on a terminal, and logs otherwise."""
     if not sys.stderr.isatty():
-        yield create_progress_logger(title)
+        last_time = time.monotonic()
+
+        def log_progress(stage: str, fraction: float) -> None:
+            nonlocal last_time
+            if time.monotonic() - last_time >= LOG_INTERVAL_SECONDS:
+                last_time = time.monotonic()
+                logger.info(f"{title} {stage}: {fraction:.0%}".strip())
+
+        yield log_progress
         return
     from rich import progress as rich
     from rich.console import Console
@@ -84,16 +92,3 @@ def show_progress(title: str = "") -> Iterator[Progress]:
 
         with log_to_stderr():  # rich has replaced sys.stderr, to print above the bar
             yield update_bar
-
-
-def create_progress_logger(title: str) -> Progress:
-    """Return a `Progress` that logs one line every `LOG_INTERVAL_SECONDS`."""
-    last_time = time.monotonic()
-
-    def log_progress(stage: str, fraction: float) -> None:
-        nonlocal last_time
-        if time.monotonic() - last_time >= LOG_INTERVAL_SECONDS:
-            last_time = time.monotonic()
-            logger.info(f"{title} {stage}: {fraction:.0%}".strip())
-
-    return log_progress

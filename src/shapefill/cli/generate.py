@@ -1,8 +1,6 @@
 """shapefill generate"""
 
-from pathlib import Path
-
-from shapefill.cli.arguments import Output
+from shapefill.cli.arguments import Device, Output, Seed
 from shapefill.cli.console import logger, show_progress
 from shapefill.completion.options import validate_count, validate_seed
 from shapefill.errors import InputError
@@ -20,8 +18,8 @@ def generate(
     output: Output,
     count: int = 1,
     format: str = "ply",
-    seed: int = 0,
-    device: str = "auto",
+    seed: Seed = 0,
+    device: Device = "auto",
     overwrite: bool = False,
 ) -> None:
     """Sample new shapes from a prior, in the frame of its training files.
@@ -36,17 +34,17 @@ def generate(
         The number of shapes.
     format
         The suffix of the shapes in a directory.
-    seed
-        The same seed gives the same bytes.
-    device
-        auto, cpu or cuda.
     overwrite
         Replace existing files.
     """
     validate_count("`count`", count, 1, MAX_SHAPE_COUNT)
     validate_seed(seed)
     loaded_prior = load_prior(prior)
-    paths = plan_output_paths(output, loaded_prior.name, count, format.lstrip("."))
+    paths, suffix = [output], format.lstrip(".")
+    if output.is_dir() or not (get_suffix(output) or (output.suffix and count == 1)):
+        paths = [output / f"{loaded_prior.name}-{k}.{suffix}" for k in range(1, count + 1)]
+    elif count > 1:
+        raise InputError(f"{output}: must be a directory, to hold {count} shapes")
     for path in paths:
         get_format(path, writing=True)
         validate_output_path(path, overwrite)
@@ -54,11 +52,3 @@ def generate(
         shapes = create_backend(loaded_prior).generate_shapes(count, seed, device, progress)
     write_shapes(dict(zip(paths, shapes, strict=True)), overwrite)
     logger.info(f"{loaded_prior.name} -> {output}")
-
-
-def plan_output_paths(output: Path, name: str, count: int, suffix: str) -> list[Path]:
-    if output.is_dir() or not (get_suffix(output) or (output.suffix and count == 1)):
-        return [output / f"{name}-{number}.{suffix}" for number in range(1, count + 1)]
-    if count > 1:
-        raise InputError(f"{output}: must be a directory, to hold {count} shapes")
-    return [output]

@@ -28,11 +28,18 @@ def is_batch(inputs: Sequence[Path]) -> bool:
     return len(inputs) > 1 or any(path.is_dir() for path in inputs)
 
 
-def plan_jobs(inputs: Sequence[Path], output: Path, suffix: str | None = None) -> list[Job]:
+def plan_jobs(
+    inputs: Sequence[Path], output: Path, suffix: str | None, merge: bool = False
+) -> list[Job]:
     """Return a job for each file in `inputs`, which are files or directories.
 
     `output` is a directory that receives files with `suffix`, or the result of a single input.
+    With `merge`, one job has all the files, and in a directory its result has the first's name.
     """
+    if merge:
+        for source in (sources := list_shape_files(inputs)):
+            validate_input_path(source)
+        return [replace(plan_jobs(sources[:1], output, suffix)[0], merged_sources=tuple(sources))]
     if not inputs:
         raise InputError("name at least one file or directory to read")
     suffix = suffix and "." + suffix.lower().lstrip(".")
@@ -50,14 +57,6 @@ def plan_jobs(inputs: Sequence[Path], output: Path, suffix: str | None = None) -
         Job(source, output / f"{name}{suffix or '.ply'}")
         for source, name in zip(sources, create_unique_names(sources), strict=True)
     ]
-
-
-def plan_merged_job(inputs: Sequence[Path], output: Path, suffix: str | None) -> Job:
-    """Return one job for all files in `inputs`. In a directory, its result has the first's name."""
-    sources = list_shape_files(inputs)
-    for source in sources:
-        validate_input_path(source)
-    return replace(plan_jobs(sources[:1], output, suffix)[0], merged_sources=tuple(sources))
 
 
 def create_unique_names(sources: list[Path]) -> list[str]:
@@ -83,15 +82,22 @@ def add_name_tag(path: Path, tag: str) -> Path:
     return path.with_name(f"{stem}.{tag}{path.name[len(stem) :]}")
 
 
-def add_uncertainty_output(job: Job) -> Job:
-    """Return `job` with the path NAME.uncertainty.nii.gz, or the like, beside its label map."""
-    if not get_format(job.output, writing=True).is_label_map:
-        raise InputError(
-            f"{job.output}: --uncertainty requires a label map: .nii.gz, .nii or .nrrd"
-        )
-    suffix = get_suffix(job.output).removeprefix(".seg")  # Slicer reads .seg.nrrd as segments
-    path = job.output.with_name(f"{get_stem(job.output)}.uncertainty{suffix}")
-    return replace(job, uncertainty=path)
+def add_extra_outputs(
+    job: Job, sample_count: int, report: Path | None, in_batch: bool, uncertainty: bool
+) -> Job:
+    """Return `job` with the paths of its samples, its report and its uncertainty volume."""
+    samples = tuple(add_name_tag(job.output, f"sample-{k}") for k in range(1, sample_count + 1))
+    stem, volume = get_stem(job.output), None
+    if report and in_batch:
+        report = add_name_tag(report, stem)
+    if uncertainty:
+        if not get_format(job.output, writing=True).is_label_map:
+            raise InputError(
+                f"{job.output}: --uncertainty requires a label map: .nii.gz, .nii or .nrrd"
+            )
+        suffix = get_suffix(job.output).removeprefix(".seg")  # Slicer reads .seg.nrrd as segments
+        volume = job.output.with_name(f"{stem}.uncertainty{suffix}")
+    return replace(job, samples=samples, report=report, uncertainty=volume)
 
 
 def validate_distinct_paths(jobs: list[Job], other_inputs: Iterable[Path] = ()) -> None:

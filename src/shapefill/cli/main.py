@@ -25,7 +25,9 @@ INTERRUPTED_STATUS = 130
 GC_THRESHOLD = 200_000  # importing torch allocates that many objects, and none is garbage
 
 
-def create_app() -> App:
+@log_to_stderr()
+def run(arguments: list[str]) -> int:
+    """Run one command, and return its exit status."""
     app = App(
         name="shapefill",
         help="Complete partial 3D scans with diffusion priors.",
@@ -38,14 +40,8 @@ def create_app() -> App:
         # Named, not imported: --help should not wait for torch.
         module = name.replace("-", "_")
         app.command(f"shapefill.cli.{module}:{module}", name=name, help=summary, sort_key=order)
-    return app
-
-
-@log_to_stderr()
-def run(arguments: list[str]) -> int:
-    """Run one command, and return its exit status."""
     try:
-        return create_app()(arguments, exit_on_error=False, print_error=False) or 0
+        return app(arguments, exit_on_error=False, print_error=False) or 0
     except CycloptsError as error:
         error.verbose = False
         logger.error(f"{error} See --help.")

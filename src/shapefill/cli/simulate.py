@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from shapefill.cli.arguments import Output
+from shapefill.cli.arguments import Output, Seed
 from shapefill.cli.batch import run_batch
 from shapefill.cli.jobs import Job, plan_jobs, validate_distinct_paths
 from shapefill.completion.options import validate_seed
@@ -24,7 +24,7 @@ def simulate(
     mode: Literal["view", "sparse", "cut", "lidar", "ultrasound"],
     noise: float = 0.0,
     format: str | None = None,
-    seed: int = 0,
+    seed: Seed = 0,
     overwrite: bool = False,
 ) -> int:
     """Make partial scans from complete shapes, each in its shape's frame and units.
@@ -42,8 +42,6 @@ def simulate(
         The standard deviation of the noise on an object's scan, as a fraction of its radius.
     format
         The suffix of the scans in a directory.
-    seed
-        The same seed gives the same bytes.
     overwrite
         Replace existing scans.
     """

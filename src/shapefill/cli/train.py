@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from shapefill.cli.arguments import Output
+from shapefill.cli.arguments import Device, Output
 from shapefill.cli.console import escape_control_characters, logger, show_progress
 from shapefill.errors import InputError
 from shapefill.io.atomic import validate_output_path
@@ -62,7 +62,7 @@ def train(
     kind: Annotated[str | None, Parameter(help=describe_kinds())] = None,
     config: Annotated[TrainingConfig, Parameter(name="*")] = TrainingConfig(),  # noqa: B008 (it is frozen)
     preview: Path | None = None,
-    device: str = "auto",
+    device: Device = "auto",
     overwrite: bool = False,
     card: Annotated[Card, Parameter(name="*", group="Card")] = Card(),
 ) -> None:
@@ -76,8 +76,6 @@ def train(
         The prior's file, such as parts.safetensors.
     preview
         Write a .png of the aligned shapes before training starts.
-    device
-        auto, cpu or cuda.
     overwrite
         Replace an existing file, once the new prior is finished.
     """

@@ -2,37 +2,24 @@
 
 import numpy as np
 
+from shapefill.geometry import transforms
 from shapefill.geometry.arrays import Array
 from shapefill.geometry.shape import Shape
-from shapefill.geometry.transforms import (
-    build_basis,
-    build_similarity,
-    build_z_rotation,
-    compute_unit_frame,
-    transform_points,
-)
-from shapefill.report.view import (
-    ReportView,
-    build_clutter_layer,
-    build_completion_layer,
-    build_scan_layer,
-    compute_max_uncertainty,
-    crop_to_percentiles,
-    subsample,
-)
+from shapefill.io.textures import merge_scene
+from shapefill.report import view
 from shapefill.scene.result import Scene
 
 VIEW_AZIMUTH, VIEW_ELEVATION = np.radians([20, 30])  # from the sensor, and from the floor
 
 
-def build_scene_view(scene: Scene) -> ReportView:
+def build_scene_view(scene: Scene) -> view.ReportView:
     """Return the view of all the objects of `scene`, over the rest of its frame."""
     frame_points, mesh = scene.frame.shape.points, merge_meshes(scene)
-    upright = build_similarity(build_basis(scene.floor.normal))
-    framed_points = mesh.points if scene.objects else crop_to_percentiles(subsample(frame_points))
-    to_view = compute_unit_frame(transform_points(upright, framed_points)) @ upright
-    max_uncertainty = compute_max_uncertainty(mesh)
-    layer = build_completion_layer(mesh, to_view, max_uncertainty, has_parts=True)
+    framed_points = mesh.points if scene.objects else view.crop_to_percentiles(frame_points)
+    upright = transforms.build_similarity(transforms.build_basis(scene.floor.normal))
+    to_view = view.compute_view_frame(framed_points, upright)
+    max_uncertainty = view.compute_max_uncertainty(mesh)
+    layer = view.build_completion_layer(mesh, to_view, max_uncertainty, has_parts=True)
     layer.colors["uncertainty"] = layer.colors.pop("uncertainty")  # labels become the default
     is_object = scene.labels > 0
     statistics = {
@@ -42,9 +29,9 @@ def build_scene_view(scene: Scene) -> ReportView:
         "Frame points": f"{len(frame_points):,}",
         "Seconds": f"{scene.seconds:.2f}",
     }
-    return ReportView(
-        build_scan_layer(frame_points[is_object], to_view, is_over_mesh=True),
-        build_clutter_layer(frame_points[~is_object], to_view),
+    return view.ReportView(
+        view.build_scan_layer(frame_points[is_object], to_view, is_over_mesh=True),
+        view.build_clutter_layer(frame_points[~is_object], to_view),
         [layer],
         max_uncertainty,
         select_view_direction(scene, to_view),
@@ -57,26 +44,18 @@ def build_scene_view(scene: Scene) -> ReportView:
 
 def merge_meshes(scene: Scene) -> Shape:
     """Return the objects as one mesh, whose `label` field holds their labels."""
-    meshes = list(scene.meshes.values())
-    counts = np.array([len(mesh.points) for mesh in meshes], int)
-    faces = [
-        mesh.faces + start for mesh, start in zip(meshes, counts.cumsum() - counts, strict=True)
-    ]
-    fields = {
-        name: np.concatenate([[], *(mesh.fields[name] for mesh in meshes)])
-        for name in ("observed", "uncertainty")
-    }
-    return Shape(
-        np.concatenate([np.empty((0, 3)), *(mesh.points for mesh in meshes)]),
-        np.concatenate([np.empty((0, 3), int), *faces]),
-        fields | {"label": np.repeat(list(scene.objects), counts)},
-    )
+    no_fields = dict.fromkeys(("observed", "uncertainty", "label"), np.empty(0))
+    parts = [Shape(np.empty((0, 3)), np.empty((0, 3), int), no_fields)]  # a scene may be empty
+    for label, mesh in zip(scene.objects, scene.meshes.values(), strict=True):
+        fields = mesh.fields | {"label": np.full(len(mesh.points), label)}
+        parts.append(Shape(mesh.points, mesh.faces, fields))
+    return merge_scene(parts)
 
 
 def select_view_direction(scene: Scene, to_view: Array) -> Array:
     sensor = scene.viewpoint.sensor
-    x, y, _ = (1, 0, 0) if sensor is None else transform_points(to_view, sensor[None])[0]
-    rotation = build_z_rotation(np.array(np.arctan2(y, x) + VIEW_AZIMUTH))
+    x, y, _ = (1, 0, 0) if sensor is None else transforms.transform_points(to_view, sensor[None])[0]
+    rotation = transforms.build_z_rotation(np.array(np.arctan2(y, x) + VIEW_AZIMUTH))
     return rotation @ [np.cos(VIEW_ELEVATION), 0, np.sin(VIEW_ELEVATION)]
 
 

@@ -60,11 +60,8 @@ def build_report_view(result: Result, as_mesh: bool = False) -> ReportView:
     scan_points = result.scan.points
     if not is_inlier.all():
         scan_points = result.points[result.observed & is_inlier]
-    to_prior = np.linalg.inv(result.pose)
-    framed_points = np.concatenate(
-        [crop_to_percentiles(subsample(result.points[is_inlier])), result.points[~result.observed]]
-    )
-    to_view = compute_unit_frame(transform_points(to_prior, framed_points)) @ to_prior
+    framed_points = [crop_to_percentiles(result.points[is_inlier]), result.points[~result.observed]]
+    to_view = compute_view_frame(np.concatenate(framed_points), np.linalg.inv(result.pose))
     max_uncertainty = compute_max_uncertainty(shapes[0])
     scan = build_scan_layer(scan_points, to_view, is_over_mesh=shapes[0].faces is not None)
     return ReportView(
@@ -84,6 +81,11 @@ def build_report_view(result: Result, as_mesh: bool = False) -> ReportView:
         format_measurements(result),
         MEDICAL_DISCLAIMER if result.part_names or result.scan.image else "",
     )
+
+
+def compute_view_frame(points: Points, upright: Array) -> Array:
+    """Return the (4, 4) transform `upright`, followed by one that gives `points` radius 1."""
+    return compute_unit_frame(transform_points(upright, points)) @ upright
 
 
 def compute_max_uncertainty(shape: Shape) -> float:
@@ -129,8 +131,8 @@ def subsample(values: Array) -> Array:
 
 
 def crop_to_percentiles(points: Points) -> Points:
-    """Drop the points far outside the box of the 1st and 99th percentiles."""
-    low, high = np.percentile(points, [1, 99], axis=0)
+    """Return a subsample without the points far outside the box of the 1st and 99th percentiles."""
+    low, high = np.percentile(points := subsample(points), [1, 99], axis=0)
     return points[np.all(np.abs(points - (low + high) / 2) <= 0.7 * (high - low).max(), axis=1)]
 
 

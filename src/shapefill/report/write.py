@@ -8,7 +8,6 @@ from shapefill.errors import InputError
 from shapefill.io.atomic import atomic_write
 
 if TYPE_CHECKING:
-    from shapefill.report.view import ReportView
     from shapefill.scene.result import Scene
 
 
@@ -19,26 +18,16 @@ def validate_report_path(path: Path | None) -> None:
 
 
 def write_report(
-    result: Result, path: str | Path, title: str, overwrite: bool = False, as_mesh: bool = False
+    result: Result | Scene, path: Path, title: str, overwrite: bool = False, as_mesh: bool = False
 ) -> None:
     """Write an offline page (.html) or a figure (.png) of `result`, or `as_mesh` of its mesh."""
-    from shapefill.report.view import build_report_view
-
-    write_view(build_report_view(result, as_mesh), Path(path), title, overwrite)
-
-
-def write_scene_report(scene: Scene, path: str | Path, title: str, overwrite: bool = False) -> None:
-    """Write an offline page (.html) or a figure (.png) of `scene`."""
-    from shapefill.report.scene_view import build_scene_view
-
-    write_view(build_scene_view(scene), Path(path), title, overwrite)
-
-
-def write_view(view: ReportView, path: Path, title: str, overwrite: bool) -> None:
-    from shapefill.report.figure import render_figure
-    from shapefill.report.page import render_page
+    from shapefill.report import figure, page, scene_view, view
 
     validate_report_path(path)
-    render = render_page if path.suffix.lower() == ".html" else render_figure
+    if isinstance(result, Result):
+        content = view.build_report_view(result, as_mesh)
+    else:
+        content = scene_view.build_scene_view(result)
+    render = page.render_page if path.suffix.lower() == ".html" else figure.render_figure
     with atomic_write(path, overwrite) as temporary_path:
-        temporary_path.write_bytes(render(view, title))
+        temporary_path.write_bytes(render(content, title))
