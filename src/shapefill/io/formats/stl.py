@@ -7,7 +7,6 @@ import numpy as np
 
 from shapefill.errors import InputError
 from shapefill.geometry.shape import Shape
-from shapefill.geometry.triangles import compute_area_normals, normalize_vectors
 from shapefill.io.faces import find_unique_rows
 from shapefill.io.records import read_binary_records
 from shapefill.io.tags import apply_tags, format_tags
@@ -36,6 +35,9 @@ def read_stl(path: Path) -> Shape:
 
 
 def write_stl(shape: Shape, path: Path) -> None:
+    # Imported here, so that reading does not wait for SciPy.
+    from shapefill.geometry.triangles import compute_area_normals, normalize_vectors
+
     corners = shape.points[shape.faces].astype(float)
     normals = normalize_vectors(compute_area_normals(corners))
     triangles = np.zeros(len(corners), list(TRIANGLE.items()))
