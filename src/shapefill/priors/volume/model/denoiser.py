@@ -9,11 +9,16 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from shapefill.models.unet import GridUNet, merge_blocks, split_blocks
-from shapefill.priors.volume.model.encoding import FEATURE_COUNT, build_voxel_centers
+from shapefill.priors.volume.model.encoding import (
+    SCAN_FEATURE_COUNT,
+    VIEW_FEATURE_COUNT,
+    build_voxel_centers,
+)
 
 REFERENCE_GRID_SIZE = 64  # noise levels are stated for this grid; see `get_sigma_scale`
 MIN_FRAMING_GRID_SIZE = 32
 CONDITION_COUNT = 14
+SCAN_FLAG_COUNT, VIEW_FLAG_COUNT = 4, 2
 OUTPUT_COUNT = 24  # 8 voxels × (logit, quantile), up, the sensor direction, and 2 unused
 
 
@@ -36,15 +41,19 @@ class VolumeDenoiser(nn.Module):
 
     It also runs on `framing_grid_size` voxels a side, in the passes that only position the grid.
     For a large grid that is half of `grid_size`, and takes an eighth of the time.
+    Without `has_view_inputs`, it ignores the features and flags of depth views and of the support.
     """
 
-    def __init__(self, grid_size: int, widths: Sequence[int], blocks: int) -> None:
+    def __init__(
+        self, grid_size: int, widths: Sequence[int], blocks: int, has_view_inputs: bool = False
+    ) -> None:
         super().__init__()
-        self.grid_size = grid_size
+        self.grid_size, self.has_view_inputs = grid_size, has_view_inputs
         self.has_two_grids = grid_size >= 2 * MIN_FRAMING_GRID_SIZE and grid_size % 16 == 0
         self.framing_grid_size = grid_size // 2 if self.has_two_grids else grid_size
-        input_count, sides = 8 * (FEATURE_COUNT + 1), (grid_size // 2,) * 3
-        condition_count = CONDITION_COUNT + self.has_two_grids
+        input_count = 8 * (SCAN_FEATURE_COUNT + 1 + has_view_inputs * VIEW_FEATURE_COUNT)
+        sides = (grid_size // 2,) * 3
+        condition_count = CONDITION_COUNT + self.has_two_grids + has_view_inputs * VIEW_FLAG_COUNT
         self.unet = GridUNet(
             input_count, OUTPUT_COUNT, condition_count, tuple(widths), blocks, sides
         )
@@ -57,32 +66,47 @@ class VolumeDenoiser(nn.Module):
             phases = centers @ frequencies + 2 * math.pi * torch.rand(widths[2])
             self.unet.coarse_position.copy_(0.3 * phases.sin()[:, None])
 
+    def add_view_inputs(self) -> None:
+        """Give the network those inputs, with zero weights, so that its outputs are unchanged."""
+        if self.has_view_inputs:
+            return
+        stem, embed = self.unet.stem, self.unet.embed.get_submodule("0")
+        blocks = functional.pad(stem.weight.detach().unflatten(1, (8, -1)), (0, VIEW_FEATURE_COUNT))
+        stem.weight = nn.Parameter(blocks.flatten(1))
+        conditions = embed.get_parameter("weight").detach()
+        embed.weight = nn.Parameter(functional.pad(conditions, (0, VIEW_FLAG_COUNT)))
+        self.has_view_inputs = True
+
     def forward(self, features: Tensor, noisy: Tensor, sigma: Tensor, flags: Tensor) -> Prediction:
         """Predict the clean occupancy.
 
         Parameters
         ----------
         features
-            (batch, n, n, n, 7) from `encode_scan`.
+            (batch, n, n, n, 11) from `encode_scan`, `encode_views` and `encode_support`.
         noisy
             (batch, n, n, n) 2 × occupancy + σε; ignored where `sigma` is 0.
         sigma
             (batch,) noise levels. 0 stands for infinite noise, which gives the posterior mean.
         flags
-            (batch, 4) of 0 or 1: the frame is fitted to the complete shape; +Z is up; the sensor
-            is known; the background's free space is known.
+            (batch, 6) of 0 or 1: the frame is fitted to the complete shape; +Z is up; there is one
+            known sensor; there are depth views; they have masks; there are several.
         """
         has_noisy = (sigma > 0).float()
         reference_sigma = sigma / get_sigma_scale(self.grid_size)
         level = (reference_sigma.clamp(min=1).log()[:, None] - 2.7) / 2
         angles = level * 2 ** torch.arange(4, device=sigma.device)
         sigma_features = torch.cat([level, angles.sin(), angles.cos()], 1) * has_noisy[:, None]
-        conditions = torch.cat([sigma_features, has_noisy[:, None], flags], 1)
+        conditions = torch.cat([sigma_features, has_noisy[:, None], flags[:, :SCAN_FLAG_COUNT]], 1)
         if self.has_two_grids:
             is_framing = float(features.shape[1] < self.grid_size)
             conditions = functional.pad(conditions, (0, 1), value=is_framing)
         scaled = noisy * (0.25 * has_noisy / (sigma.square() + 1).sqrt())[:, None, None, None]
-        grid = merge_blocks(torch.cat([features, scaled[..., None].to(features.dtype)], 4))
+        channels = [features[..., :SCAN_FEATURE_COUNT], scaled[..., None].to(features.dtype)]
+        if self.has_view_inputs:
+            channels.append(features[..., SCAN_FEATURE_COUNT:])
+            conditions = torch.cat([conditions, flags[:, SCAN_FLAG_COUNT:]], 1)
+        grid = merge_blocks(torch.cat(channels, 4))
         output = self.unet(grid.movedim(4, 1), conditions).movedim(1, 4).float()
         voxels, directions = split_blocks(output[..., :16]), 2 * output[..., 16:22].mean((1, 2, 3))
         return Prediction(4 * voxels[..., 0] - 3, voxels[..., 1] + 1.5, *directions.chunk(2, 1))

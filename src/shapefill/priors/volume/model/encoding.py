@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-FEATURE_COUNT = 7
+SCAN_FEATURE_COUNT, VIEW_FEATURE_COUNT = 7, 4
+COVERAGE_WIDTH = 1.5  # voxels over which a mask is blurred
 NO_HIT = 1e4  # the depth of an empty pixel
 RAY_PIXEL_VOXELS = 1.5
 RAY_MAP_RATIO = 1.25  # pixels for each voxel along a side
@@ -33,18 +34,22 @@ def get_ray_map_layout(grid_size: int) -> tuple[float, int]:
     return RAY_PIXEL_VOXELS * 2 / grid_size, round(RAY_MAP_RATIO * grid_size)
 
 
+def build_camera_axes(sensor: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Return right, down and forward for cameras at (..., 3) `sensor` that face the origin."""
+    forward = -functional.normalize(sensor, dim=-1, eps=1e-6)
+    x, y, z = forward.unbind(-1)
+    right = functional.normalize(torch.stack([y, 1e-4 - x, 0 * z], -1), dim=-1)
+    return right, torch.linalg.cross(forward, right), forward
+
+
 def project_points(
     points: Tensor, sensor: Tensor, pixel_size: float | Tensor, map_size: int
 ) -> Projection:
     """Project (batch, n, 3) `points` into cameras at (batch, 3) `sensor` that face the origin."""
     distance = sensor.norm(dim=1, keepdim=True).clamp(min=1e-6)
-    forward = -sensor / distance
-    right = torch.stack([forward[:, 1], 1e-4 - forward[:, 0], 0 * forward[:, 2]], 1)
-    right = functional.normalize(right, dim=1)
-    down = torch.linalg.cross(forward, right)
-    offsets = points - sensor[:, None]
-    depth = (offsets * forward[:, None]).sum(2).clamp(min=0.05)
-    u, v = ((offsets * axis[:, None]).sum(2) * distance / depth for axis in (right, down))
+    x, y, z = (torch.stack(build_camera_axes(sensor), 1) @ points.mT).unbind(1)
+    depth = (z + distance).clamp(min=0.05)
+    u, v = x * distance / depth, y * distance / depth
     column, row = ((w / pixel_size + map_size / 2).clamp(0, map_size - 1).long() for w in (u, v))
     return Projection(row * map_size + column, depth, u, v)
 
@@ -92,7 +97,7 @@ def encode_scan(
     is_free: Tensor,
     grid_size: int,
 ) -> Tensor:
-    """Return the (batch, n, n, n, `FEATURE_COUNT`) scan features, where n is `grid_size`.
+    """Return the (batch, n, n, n, `SCAN_FEATURE_COUNT`) scan features, where n is `grid_size`.
 
     Parameters
     ----------
@@ -106,3 +111,34 @@ def encode_scan(
     rays = encode_rays(points, is_valid, sensor, is_free, grid_size)
     hits = encode_hits(points, is_valid, grid_size)
     return torch.cat([hits, rays * has_sensor.view(-1, 1, 1, 1, 1)], 4)
+
+
+def encode_views(clearances: Tensor, coverage: Tensor, is_inside: Tensor) -> Tensor:
+    """Return (batch, n³, 3): free or hidden space, the masks' agreement, and what they exclude.
+
+    Parameters
+    ----------
+    clearances
+        (batch, views, n³) voxels in front of the measured depth; NaN where there is none.
+    coverage
+        Likewise, the blurred mask.
+    is_inside
+        Likewise, True within the image of a view that has a mask.
+    """
+    is_missing, states = clearances.isnan(), (clearances / 2).clamp(-1, 1)
+    state = torch.where(is_missing, -2, states).amax(1)
+    # A pixel with no depth may show an occluder, behind which the object continues.
+    visibility = torch.where(is_missing, 0.6, (2 * states + 0.5).clamp(0, 1))
+    inside, outside = coverage * is_inside, (1 - coverage) * visibility * is_inside
+    agreement = inside.sum(1) / (inside + outside).sum(1).clamp(min=1)
+    return 0.5 * torch.stack([state * (state > -2), agreement, outside.amax(1)], 2)
+
+
+def mask_free_voxels(view_features: Tensor) -> Tensor:
+    """Return the mask of the voxels that are over one voxel in front of a measured surface."""
+    return view_features[..., 0] > 0.25
+
+
+def encode_support(heights: Tensor) -> Tensor:
+    """Return (batch, n³, 1) for `heights` in voxels above the support plane, or infinite ones."""
+    return 0.5 - 0.5 * (heights.sign() * (1 - 2 / (heights.abs() + 2)))[..., None]

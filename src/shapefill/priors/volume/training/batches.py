@@ -10,24 +10,30 @@ from shapefill.priors.volume.model.encoding import (
     NO_HIT,
     build_voxel_centers,
     encode_scan,
-    get_ray_map_layout,
-    project_points,
-    render_depth,
+    encode_support,
+    encode_views,
+    mask_free_voxels,
 )
 from shapefill.priors.volume.training.carving import SDF_HALF_EXTENT, ShapeTensors
 from shapefill.priors.volume.training.parameters import (
     MAX_OUTLIER_COUNT,
-    BatchParameters,
+    CloudBatchParameters,
     FrameParameters,
     ShapeParameters,
+    ViewBatchParameters,
 )
 from shapefill.priors.volume.training.resolution import Resolution
-from shapefill.priors.volume.training.scanner import Scan, mask_occluded, simulate_scan
-from shapefill.priors.volume.training.scene import Scene, apply_matrices, build_scene, warp_height
+from shapefill.priors.volume.training.scanner import Scan, simulate_scan
+from shapefill.priors.volume.training.scene import (
+    add_background,
+    apply_matrices,
+    build_object,
+    warp_height,
+)
+from shapefill.priors.volume.training.tabletop import sample_views, simulate_views
 
 MIN_HALF_SIZE = 0.6
 SDF_SAMPLE_LIMIT = 1.1  # inside the stored SDF; beyond it, distances are extrapolated
-SUPPORT_CLEARANCE = 0.03
 
 
 class Batch(NamedTuple):
@@ -55,35 +61,82 @@ class GridTransform(NamedTuple):
         return apply_matrices(self.rotation.mT, points * self.half_size + self.center)
 
 
-def build_batch(shapes: ShapeTensors, parameters: BatchParameters, resolution: Resolution) -> Batch:
-    """Return the examples that `parameters` describe. `shapes` has one row for each."""
-    shape, camera, frame = parameters.shape, parameters.camera, parameters.frame
-    condition, grid_size = parameters.condition, resolution.grid_size
-    scene = build_scene(
-        shapes.points,
-        shapes.normals,
-        shape,
-        parameters.background,
-        resolution.background_point_count,
-    )
-    scan = simulate_scan(scene, parameters, resolution)
-    transform = fit_grid_transform(scene.points[:, : resolution.point_count], scan, parameters)
+type Parameters = CloudBatchParameters | ViewBatchParameters
 
-    centers = build_voxel_centers(grid_size, scan.points.device).view(1, -1, 3)
-    distances = sample_sdfs(shapes.sdfs, transform.map_to_world(centers), shape)
-    voxel_size = transform.half_size[:, 0] * 2 / grid_size
-    sensor = transform.map_to_grid(camera.positions[:, :1])[:, 0]
-    is_free = mask_free_voxels(scene, centers, sensor, transform, parameters, grid_size)
-    grid_points = transform.map_to_grid(scan.points)
-    flags = [frame.is_fitted, frame.has_up, condition.has_sensor, condition.has_free_space]
-    has_one_camera = camera.is_active.sum(1, keepdim=True) == 1
+
+def build_cloud_batch(
+    shapes: ShapeTensors, parameters: CloudBatchParameters, resolution: Resolution
+) -> Batch:
+    """Return the clouds that `parameters` describe. `shapes` has one row for each."""
+    target, camera = (
+        build_object(shapes.points, shapes.normals, parameters.shape),
+        parameters.camera,
+    )
+    scene = add_background(target, parameters.background, resolution.background_point_count)
+    scan, floor_height = simulate_scan(scene, parameters, resolution), target.points[..., 2].amin(1)
+    inliers = Scan(*(tensor[:, :-MAX_OUTLIER_COUNT] for tensor in scan))
+    scanned = Scan(target.points, scan.is_valid[:, : target.points.shape[1]])
+    transform = fit_grid_transform(target.points, scanned, inliers, floor_height, parameters)
+    sensor = camera.positions[:, 0] * (camera.is_active.sum(1, keepdim=True) == 1)
+    no_views = floor_height.new_zeros(len(sensor), resolution.grid_size**3, 3)
+    flags = floor_height.new_zeros(len(sensor), 3)
+    return assemble_batch(
+        shapes, scan, sensor, floor_height, no_views, flags, transform, parameters
+    )
+
+
+def build_view_batch(
+    shapes: ShapeTensors, parameters: ViewBatchParameters, resolution: Resolution
+) -> Batch:
+    """Return the depth views that `parameters` describe. `shapes` has one row for each."""
+    target, cameras = (
+        build_object(shapes.points, shapes.normals, parameters.shape),
+        parameters.views,
+    )
+    views = simulate_views(target, parameters.layout, cameras, resolution.grid_size)
+    scan, inliers = Scan(views.points, views.is_hit), Scan(views.points, views.is_accurate)
+    transform = fit_grid_transform(target.points, inliers, inliers, views.floor_height, parameters)
+    centers = build_voxel_centers(resolution.grid_size, views.points.device).view(1, -1, 3)
+    clearances, coverage, is_inside = sample_views(views, cameras, transform.map_to_world(centers))
+    clearances = clearances / (transform.half_size * 2 / resolution.grid_size)
+    features = encode_views(clearances, coverage, is_inside & cameras.has_mask[:, None, None])
+    has_views, has_several = torch.ones_like(cameras.has_mask), cameras.positions.shape[1] > 1
+    flags = torch.stack([has_views, cameras.has_mask, has_views & has_several], 1)
+    sensor = cameras.positions[:, 0] * (not has_several)
+    return assemble_batch(
+        shapes, scan, sensor, views.floor_height, features, flags, transform, parameters
+    )
+
+
+def assemble_batch(
+    shapes: ShapeTensors,
+    scan: Scan,
+    sensor: Tensor,
+    floor_height: Tensor,
+    view_features: Tensor,
+    view_flags: Tensor,
+    transform: GridTransform,
+    parameters: Parameters,
+) -> Batch:
+    """Return the inputs and targets. A (batch, 3) `sensor` of 0 is that of no single viewpoint."""
+    frame, condition = parameters.frame, parameters.condition
+    size = round(view_features.shape[1] ** (1 / 3))
+    centers = transform.map_to_world(build_voxel_centers(size, sensor.device).view(1, -1, 3))
+    voxel_size = transform.half_size[:, 0] * 2 / size
+    grid_sensor = transform.map_to_grid(sensor[:, None])[:, 0]
+    points, is_free = transform.map_to_grid(scan.points), mask_free_voxels(view_features)
+    features = encode_scan(points, scan.is_valid, grid_sensor, condition.has_sensor, is_free, size)
+    plane = torch.where(condition.has_support, floor_height + condition.support_error, -torch.inf)
+    support = encode_support((centers[..., 2] - plane[:, None]) / voxel_size)
+    flags = torch.stack([frame.is_fitted, frame.has_up, condition.has_sensor], 1)
+    sdf = sample_sdfs(shapes.sdfs, centers, parameters.shape) / voxel_size
     return Batch(
-        encode_scan(grid_points, scan.is_valid, sensor, condition.has_sensor, is_free, grid_size),
-        flags=torch.stack(flags, 1).float(),
+        torch.cat([features, torch.cat([view_features, support], 2).unflatten(1, (size,) * 3)], 4),
+        flags=torch.cat([flags, view_flags], 1).float(),
         sigma=condition.sigma,
-        sdf=(distances / voxel_size).view(-1, grid_size, grid_size, grid_size),
+        sdf=sdf.view(-1, size, size, size),
         up=frame.rotation[:, :, 2],
-        sensor_direction=functional.normalize(sensor, dim=1) * has_one_camera,
+        sensor_direction=functional.normalize(grid_sensor, dim=1) * sensor.any(1, keepdim=True),
     )
 
 
@@ -105,22 +158,26 @@ def perturb_box(shape_box: Tensor, scanned_box: Tensor, frame: FrameParameters) 
 
 
 def fit_grid_transform(
-    shape_points: Tensor, scan: Scan, parameters: BatchParameters
+    shape_points: Tensor, scanned: Scan, inliers: Scan, floor_height: Tensor, parameters: Parameters
 ) -> GridTransform:
-    """Return a grid around the box of the complete `shape_points`, or around `scan`.
+    """Return a grid around the box of the complete `shape_points`, or around a scan's `inliers`.
 
-    The first points of `scan` are the noisy copies of `shape_points`.
+    `scanned` is the part of the shape that the scan shows. A grid around a scan also holds its
+    projection onto a known support plane.
     """
-    frame, count = parameters.frame, shape_points.shape[1]
+    frame, has_support = parameters.frame, parameters.condition.has_support
     rotated = apply_matrices(frame.rotation, shape_points)
     shape_box = torch.stack([rotated.amin(1), rotated.amax(1)], 1)
-    is_scanned = scan.is_valid[:, :count]
-    is_empty = ~is_scanned.any(1)
-    scanned_box = compute_boxes(rotated, is_scanned | is_empty[:, None])
+    is_empty = ~scanned.is_valid.any(1)
+    scanned_box = compute_boxes(apply_matrices(frame.rotation, scanned.points), scanned.is_valid)
+    scanned_box = scanned_box.clamp(shape_box[:, :1], shape_box[:, 1:])
+    scanned_box = torch.where(is_empty[:, None, None], shape_box, scanned_box)
     lower, upper = perturb_box(shape_box, scanned_box, frame).unbind(1)
 
-    points = apply_matrices(frame.rotation, scan.points[:, :-MAX_OUTLIER_COUNT])
-    is_valid = scan.is_valid[:, :-MAX_OUTLIER_COUNT]
+    footprint = inliers.points.clone()
+    footprint[..., 2] = floor_height[:, None]
+    points = apply_matrices(frame.rotation, torch.cat([inliers.points, footprint], 1))
+    is_valid = torch.cat([inliers.is_valid, inliers.is_valid & has_support[:, None]], 1)
     scan_center = compute_boxes(points, is_valid).mean(1)
     radii = (points - scan_center[:, None]).norm(dim=2) * is_valid
 
@@ -142,32 +199,3 @@ def sample_sdfs(sdfs: Tensor, points: Tensor, shape: ShapeParameters) -> Tensor:
         sdfs[:, None].float(), coordinates, align_corners=False, padding_mode="border"
     )
     return (values.flatten(1) + (local - clamped).norm(dim=2)) * shape.distance_scale[:, None]
-
-
-def mask_free_voxels(
-    scene: Scene,
-    centers: Tensor,
-    sensor: Tensor,
-    transform: GridTransform,
-    parameters: BatchParameters,
-    grid_size: int,
-) -> Tensor:
-    """Return the (batch, n³) mask of the voxels on rays that miss the scene.
-
-    The voxel `centers` and `sensor` are in the grid frame.
-    """
-    camera, condition = parameters.camera, parameters.condition
-    pixel_size, map_size = get_ray_map_layout(grid_size)
-    # Outside a mask, the floor is ordinary background.
-    is_opaque = scene.is_object | ~parameters.background.has_mask_border[:, None]
-    projection = project_points(transform.map_to_grid(scene.points), sensor, pixel_size, map_size)
-    depth_map = render_depth(projection, scene.is_present & is_opaque, map_size)
-    voxel_pixels = project_points(centers, sensor, pixel_size, map_size).pixel
-    is_missed = depth_map.gather(1, voxel_pixels) == NO_HIT
-
-    world_centers = transform.map_to_world(centers)
-    world_projection = project_points(world_centers, camera.positions[:, 0], pixel_size, map_size)
-    is_occluded = mask_occluded(world_projection, camera.occluder)
-    support_height = SUPPORT_CLEARANCE - parameters.shape.half_extents[:, 2:]
-    is_under_support = (world_centers[..., 2] <= support_height) & condition.has_support[:, None]
-    return is_missed & ~is_occluded & ~is_under_support & condition.has_free_space[:, None]

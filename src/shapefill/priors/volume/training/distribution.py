@@ -1,4 +1,4 @@
-"""The distribution of training examples: samplers of each group of `BatchParameters`."""
+"""The distribution of training clouds: samplers of each group of `CloudBatchParameters`."""
 
 import math
 from collections.abc import Sequence
@@ -21,8 +21,8 @@ from shapefill.priors.volume.training.parameters import (
     MAX_OUTLIER_COUNT,
     VIEW_COUNT,
     BackgroundParameters,
-    BatchParameters,
     CameraParameters,
+    CloudBatchParameters,
     ConditionParameters,
     CropParameters,
     FrameParameters,
@@ -32,7 +32,7 @@ from shapefill.priors.volume.training.parameters import (
 from shapefill.priors.volume.training.resolution import Resolution
 from shapefill.priors.volume.training.store import ShapeStore
 
-MODE_PROBABILITIES = (0.60, 0.14, 0.13, 0.05, 0.05, 0.03)  # in the order of `ScanModes`
+MODE_PROBABILITIES = (0.50, 0.17, 0.15, 0.07, 0.06, 0.05)  # in the order of `ScanModes`
 QUARTER_ROTATIONS = build_z_rotation(np.arange(4) * np.pi / 2).round()
 DENSE_SCAN_POINT_COUNT = 16_384
 
@@ -45,9 +45,9 @@ class TaskMix(NamedTuple):
     noisy_input: float
 
 
-SINGLE_GRID_MIX = TaskMix(fitted_frame=0.7, known_up=0.65, noisy_input=0.15)
-FRAMING_GRID_MIX = TaskMix(fitted_frame=0.5, known_up=0.45, noisy_input=0)
-FULL_GRID_MIX = TaskMix(fitted_frame=1, known_up=0.7, noisy_input=0.18)
+SINGLE_GRID_MIX = TaskMix(fitted_frame=0.7, known_up=0.6, noisy_input=0.15)
+FRAMING_GRID_MIX = TaskMix(fitted_frame=0.5, known_up=0.35, noisy_input=0)
+FULL_GRID_MIX = TaskMix(fitted_frame=1, known_up=0.75, noisy_input=0.18)
 
 
 class ScanModes(NamedTuple):
@@ -96,13 +96,13 @@ def select_matrices(mask: Tensor, if_set: Tensor, otherwise: Tensor) -> Tensor:
     return torch.where(mask[:, None, None], if_set, otherwise)
 
 
-def sample_parameters(
+def sample_cloud_parameters(
     store: ShapeStore,
     resolution: Resolution,
     batch_size: int,
     rng: Generator,
     mix: TaskMix = SINGLE_GRID_MIX,
-) -> BatchParameters:
+) -> CloudBatchParameters:
     """Return the parameters of `batch_size` examples of the shapes in `store`, on the CPU."""
     sampler = BatchSampler(rng, batch_size)
     one_hot = sampler.sample_rows(np.eye(len(MODE_PROBABILITIES)), MODE_PROBABILITIES)
@@ -110,14 +110,19 @@ def sample_parameters(
     shape = sample_shape(sampler, store)
     camera = sample_camera(sampler, modes, resolution)
     is_above = camera.positions[..., 2].amin(1) >= 0
-    return BatchParameters(
+    background = sample_background(sampler, modes, shape, camera, is_above)
+    has_floor_points = background.has_floor & ~background.has_mask_border
+    has_support = is_above & ~has_floor_points & ~modes.is_empty & sampler.sample_mask(0.15)
+    has_sensor = modes.has_one_camera & sampler.sample_mask(0.55)
+    is_noisy = modes.is_empty | sampler.sample_mask(mix.noisy_input)
+    return CloudBatchParameters(
         shape,
+        sample_frame(sampler, mix, has_support),
+        sample_condition(sampler, has_sensor, has_support, is_noisy, resolution),
         camera,
-        sample_background(sampler, modes, shape, camera, is_above),
+        background,
         sample_crop(sampler, modes),
         sample_scan_noise(sampler, modes),
-        sample_frame(sampler, mix),
-        sample_condition(sampler, modes, is_above, resolution, mix),
     )
 
 
@@ -153,9 +158,9 @@ def sample_camera_positions(sampler: BatchSampler, is_lidar: Tensor) -> Tensor:
     spacing = to_tensor([0, 1, -1]) * sampler.sample_uniform(0.5, 2.2, 1)
     azimuths = sampler.sample_uniform(0, 2 * math.pi, 1) + spacing
     elevations = torch.where(
-        sampler.sample_mask(0.12, 1),
-        sampler.sample_uniform(-1, 1, VIEW_COUNT).asin(),
-        sampler.sample_uniform(0, math.radians(60), VIEW_COUNT),
+        sampler.sample_mask(0.16, 1),
+        sampler.sample_uniform(-1, 1.25, VIEW_COUNT).clamp(max=0.999).asin(),
+        sampler.sample_uniform(0, math.radians(65), VIEW_COUNT),
     )
     elevations[is_lidar] = sampler.sample_uniform(0, math.radians(20), VIEW_COUNT)[is_lidar]
     x, y = azimuths.cos() * elevations.cos(), azimuths.sin() * elevations.cos()
@@ -253,8 +258,9 @@ def sample_scan_noise(sampler: BatchSampler, modes: ScanModes) -> NoiseParameter
     )
 
 
-def sample_frame(sampler: BatchSampler, mix: TaskMix) -> FrameParameters:
-    is_fitted, has_up = sampler.sample_mask(mix.fitted_frame), sampler.sample_mask(mix.known_up)
+def sample_frame(sampler: BatchSampler, mix: TaskMix, has_support: Tensor) -> FrameParameters:
+    is_fitted = sampler.sample_mask(mix.fitted_frame)
+    has_up = has_support | sampler.sample_mask(mix.known_up)
     headings = to_tensor(build_z_rotation(sampler.sample_uniform(0, 2 * math.pi).numpy()))
     uniform = to_tensor(Rotation.random(sampler.batch_size, rng=sampler.rng).as_matrix())
     rotation = select_matrices(
@@ -280,13 +286,12 @@ def sample_frame(sampler: BatchSampler, mix: TaskMix) -> FrameParameters:
 
 
 def sample_condition(
-    sampler: BatchSampler, modes: ScanModes, is_above: Tensor, resolution: Resolution, mix: TaskMix
+    sampler: BatchSampler,
+    has_sensor: Tensor,
+    has_support: Tensor,
+    is_noisy: Tensor,
+    resolution: Resolution,
 ) -> ConditionParameters:
-    has_sensor = modes.has_one_camera & sampler.sample_mask(0.55)
     sigma = sampler.sample_log_uniform(2, 120) * get_sigma_scale(resolution.grid_size)
-    return ConditionParameters(
-        has_sensor=has_sensor,
-        has_free_space=has_sensor & modes.is_view & sampler.sample_mask(0.55),
-        has_support=is_above & sampler.sample_mask(0.8),
-        sigma=sigma * (modes.is_empty | sampler.sample_mask(mix.noisy_input)),
-    )
+    support_error = sampler.sample_normal(1) * sampler.sample_uniform(0, 0.025)
+    return ConditionParameters(has_sensor, has_support, support_error, sigma * is_noisy)

@@ -93,26 +93,63 @@ class FrameParameters(NamedTuple):
     gap_errors: Tensor  # (2, 3)
 
 
+class LayoutParameters(NamedTuple):
+    """The surroundings of an object in depth views: two neighbors, a table and a wall."""
+
+    is_present: Tensor  # (2,)
+    directions: Tensor  # (2, 3) from the object to each neighbor, horizontal or nearly vertical
+    distances: Tensor  # (2,) between them
+    scales: Tensor  # (2,)
+    yaws: Tensor  # (2,)
+    table_radius: Tensor  # 0 for no table
+    wall_distance: Tensor  # behind the origin
+    clearance: Tensor  # the height below which segmentation assigns points to the table
+
+
+class ViewParameters(NamedTuple):
+    """Depth cameras that face the origin. Every example of a batch has the same number."""
+
+    positions: Tensor  # (views, 3)
+    pose_errors: Tensor  # (views, 3)
+    border: Tensor  # (views, 3) the normal and the offset of the line at which the image ends
+    sensor_severity: Tensor  # 0 for exact depths, and about 0.7 for a consumer camera's
+    mask_severity: Tensor
+    has_mask: Tensor  # the network gets the mask, and not only the object's points
+    max_error: Tensor  # of the points that outlier removal keeps
+    density: Tensor  # the fraction of the pixels that give a point
+
+
 class ConditionParameters(NamedTuple):
     """What the network is given besides the scan's points."""
 
     has_sensor: Tensor
-    has_free_space: Tensor  # that of the rays that miss the object, as in a depth image
-    has_support: Tensor  # those rays end on a plane under the object
+    has_support: Tensor  # the plane under the object
+    support_error: Tensor  # of its height
     sigma: Tensor  # the noise level of the occupancy input; 0 for no such input
 
 
-class BatchParameters(NamedTuple):
+class CloudBatchParameters(NamedTuple):
     shape: ShapeParameters
+    frame: FrameParameters
+    condition: ConditionParameters
     camera: CameraParameters
     background: BackgroundParameters
     crop: CropParameters
     noise: NoiseParameters
+
+
+class ViewBatchParameters(NamedTuple):
+    shape: ShapeParameters
     frame: FrameParameters
     condition: ConditionParameters
+    layout: LayoutParameters
+    views: ViewParameters
 
-    def move_to_device(self, device: torch.device) -> BatchParameters:
-        def move_group(group: Any) -> Any:
-            return group._make(tensor.to(device, non_blocking=True) for tensor in group)
 
-        return BatchParameters._make(map(move_group, self))
+def move_parameters[Groups: (CloudBatchParameters, ViewBatchParameters)](
+    parameters: Groups, device: torch.device
+) -> Groups:
+    def move_group(group: Any) -> Any:
+        return group._make(tensor.to(device, non_blocking=True) for tensor in group)
+
+    return parameters._make(map(move_group, parameters))

@@ -12,8 +12,8 @@ from shapefill.priors.volume.training.parameters import (
     HOLE_COUNT,
     MAX_OUTLIER_COUNT,
     VIEW_COUNT,
-    BatchParameters,
     CameraParameters,
+    CloudBatchParameters,
     CropParameters,
     NoiseParameters,
 )
@@ -34,7 +34,7 @@ class Scan(NamedTuple):
     is_valid: Tensor  # (batch, n) the points that the scan contains
 
 
-def simulate_scan(scene: Scene, parameters: BatchParameters, resolution: Resolution) -> Scan:
+def simulate_scan(scene: Scene, parameters: CloudBatchParameters, resolution: Resolution) -> Scan:
     """Return the scan of each scene that `parameters` describe."""
     camera = parameters.camera
     is_in_first_view, depth_errors = simulate_first_view(scene, parameters, resolution)
@@ -69,7 +69,7 @@ def mask_visible(
 
 
 def simulate_first_view(
-    scene: Scene, parameters: BatchParameters, resolution: Resolution
+    scene: Scene, parameters: CloudBatchParameters, resolution: Resolution
 ) -> tuple[Tensor, Tensor]:
     """Return the first camera's `mask_visible`, within its occluder, mask and LiDAR rings.
 

@@ -23,9 +23,8 @@ class Scene(NamedTuple):
 
 
 def apply_matrices(matrices: Tensor, points: Tensor) -> Tensor:
-    """Multiply (batch, n, 3) `points` by (batch, 3, 3) `matrices`, with fusable operations."""
-    x, y, z = (points[..., axis, None] * matrices[:, None, :, axis] for axis in range(3))
-    return x + y + z
+    """Multiply (batch, n, 3) `points` by (batch, 3, 3) `matrices`."""
+    return points @ matrices.mT
 
 
 def warp_height(points: Tensor, half_height: Tensor, amount: Tensor) -> Tensor:
@@ -36,14 +35,8 @@ def warp_height(points: Tensor, half_height: Tensor, amount: Tensor) -> Tensor:
     return torch.stack([points[..., 0], points[..., 1], warped * half_height[:, None]], 2)
 
 
-def build_scene(
-    points: Tensor,
-    normals: Tensor,
-    shape: ShapeParameters,
-    background: BackgroundParameters,
-    background_point_count: int,
-) -> Scene:
-    """Return the scenes of the (batch, m, 3) `points` and `normals` of `ShapeTensors`."""
+def build_object(points: Tensor, normals: Tensor, shape: ShapeParameters) -> Scene:
+    """Return the augmented shapes of the (batch, m, 3) `points` and `normals` of `ShapeTensors`."""
     points, normals = points.float(), normals.float()
     is_two_sided = normals.square().sum(2) < 0.5
     points = apply_matrices(
@@ -51,11 +44,13 @@ def build_scene(
     )
     normals = functional.normalize(apply_matrices(shape.to_shape.mT, normals), dim=2)
     is_object = torch.ones_like(is_two_sided)
-    parts = (
-        Scene(points, normals, is_object, is_object, is_two_sided),
-        sample_background_points(background, shape.half_extents[:, 2:], background_point_count),
-    )
-    return Scene(*(torch.cat(pair, 1) for pair in zip(*parts, strict=True)))
+    return Scene(points, normals, is_object, is_object, is_two_sided)
+
+
+def add_background(target: Scene, background: BackgroundParameters, point_count: int) -> Scene:
+    half_height = -target.points[..., 2].amin(1, keepdim=True)
+    points = sample_background_points(background, half_height, point_count)
+    return Scene(*(torch.cat(pair, 1) for pair in zip(target, points, strict=True)))
 
 
 def sample_background_points(
