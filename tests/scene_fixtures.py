@@ -11,7 +11,7 @@ from shapefill.geometry.planes import Plane
 from shapefill.geometry.shape import Shape
 from shapefill.io.frames import Frame
 from shapefill.scene.result import Scene
-from shapefill.scene.viewpoint import Viewpoint
+from shapefill.segmentation.viewpoint import Viewpoint
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "frame"
 RENDERER = runpy.run_path(str(EXAMPLE.parent / "render_frame.py"))

@@ -4,6 +4,8 @@ A message names an option as `keyword` or `keyword=value`, in backticks. The com
 as its flags.
 """
 
+from collections.abc import Callable
+
 
 class InputError(ValueError):
     """Invalid input or usage, or a scan that needs a hint."""
@@ -15,3 +17,11 @@ class NoFit(RuntimeError):  # noqa: N818
     """The prior does not explain the scan."""
 
     status = 3
+
+
+def capture_failure[T](function: Callable[..., T], *arguments: object) -> T | InputError | NoFit:
+    """Return the result of `function`, or the error with which it rejects its input."""
+    try:
+        return function(*arguments)
+    except (InputError, NoFit) as error:
+        return error

@@ -68,17 +68,17 @@ def test_only_an_unstable_underside_is_extended_to_the_plane():
     plane = Plane(np.array([0.0, 0, 1]), 0.0)
     wedge = BOX.copy()
     wedge.vertices[:, 2] += 0.1 * wedge.vertices[:, 0]  # it touches the plane along one edge
-    extended = extend_underside(convert_to_mesh_shape(wedge), plane, None)
+    extended = extend_underside(convert_to_mesh_shape(wedge), plane, ())
     mesh = trimesh.Trimesh(extended.points, extended.faces)
     assert mesh.is_volume and 0 < mesh.volume - wedge.volume < 0.06 * wedge.volume
     assert mesh.vertices[np.abs(mesh.vertices[:, 2]) < 1e-4, 0].max() > 0.05
     for box in (BOX, BOX.copy().apply_translation([0, 0, 0.1])):
         shape = convert_to_mesh_shape(box)
-        assert extend_underside(shape, plane, None) is shape
+        assert extend_underside(shape, plane, ()) is shape
 
 
 def test_coincident_objects_are_grouped():
-    meshes = {n: convert_to_mesh_shape(move_box(x)) for n, x in {1: 0, 2: 0.2, 3: 0.02}.items()}
+    meshes = {n: move_box(x).vertices for n, x in {1: 0, 2: 0.2, 3: 0.02}.items()}
     assert group_coincident(meshes) == [[1, 3]]
 
 

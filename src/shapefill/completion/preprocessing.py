@@ -14,10 +14,13 @@ from shapefill.geometry.sampling import downsample_by_voxel, sample_surface
 from shapefill.geometry.shape import Shape
 from shapefill.geometry.transforms import compute_principal_frame, get_scale, transform_points
 from shapefill.geometry.triangles import compute_area_normals
+from shapefill.geometry.view_selection import select_views
 from shapefill.geometry.views import View
 from shapefill.registration.search import RegistrationHints
 from shapefill.segmentation.degeneracy import describe_degeneracy
-from shapefill.segmentation.object import Segmentation, segment_object
+from shapefill.segmentation.object import SAMPLE_SIZE, Segmentation, segment_object
+from shapefill.segmentation.support import mask_off_support
+from shapefill.segmentation.views import find_view_support, mask_view_outliers
 
 MIN_SCAN_POINTS = 16
 MAX_CLOUD_SAMPLES, MESH_SAMPLES = 300_000, 60_000  # the object may be a small part of them
@@ -37,6 +40,8 @@ class NormalizedCloud:
     even: Points  # (m, 3) downsampled where `points` are dense
     hints: RegistrationHints
     views: tuple[View, ...] = ()  # in the scan's frame
+    support_plane: Plane | None = None  # in this frame
+    is_up_inferred: bool = False  # from a background plane alone, which may be a wall
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +54,7 @@ class PreprocessedScan:
     shape: Shape
     options: Options
     is_single_object: bool = False
+    has_only_parts: bool = False  # every cluster of its points belongs to the object
     registrations: dict[object, Any] = field(default_factory=dict)  # by prior
 
     @cached_property
@@ -56,11 +62,20 @@ class PreprocessedScan:
         shape, options, rng = self.shape, self.options, np.random.default_rng(self.options.seed)
         count = MAX_CLOUD_SAMPLES if shape.faces is None else MESH_SAMPLES
         points = sample_surface(shape, count, rng)[0].astype(float)
-        has_background = not (self.is_single_object or options.aligned or shape.support_plane)
+        if len(shape.views) > 1:
+            points = points[:SAMPLE_SIZE]
+            points = points[~mask_view_outliers(points, select_views(points, shape.views))]
         up, sensor = get_up(shape, options), get_sensor(shape, options)
+        has_background = not (self.is_single_object or options.aligned or shape.support_plane)
+        support = None
+        if has_background and shape.views and len(points) >= MIN_SCAN_POINTS:
+            support = find_view_support(points, shape.views, up, rng)
+        if support is not None:
+            points, has_background = points[mask_off_support(points, support)], False
         segmentation = segment_object(
-            points, up, sensor, rng, has_background, compute_mean_normal(shape)
+            points, up, sensor, rng, has_background, compute_mean_normal(shape), self.has_only_parts
         )
+        segmentation = replace(segmentation, support_plane=support.plane if support else None)
         validate_point_count(len(segmentation.points))
         return segmentation
 
@@ -87,8 +102,7 @@ class PreprocessedScan:
 
     @property
     def is_up_inferred(self) -> bool:
-        """Whether up is only the normal of a background plane, which may be a wall."""
-        return get_up(self.shape, self.options) is None and self.cloud.hints.upright
+        return self.cloud.is_up_inferred
 
     @property
     def cloud_without_inferred_up(self) -> NormalizedCloud:
@@ -99,7 +113,9 @@ class PreprocessedScan:
     def normalize(self, options: Options) -> NormalizedCloud:
         """Return the object's cloud with the hints of `options`."""
         shape = replace(self.shape, support_plane=self.support_plane)
-        return normalize_cloud(self.segmentation.points, shape, options)
+        cloud = normalize_cloud(self.segmentation.points, shape, options)
+        is_up_inferred = cloud.hints.upright and get_up(self.shape, options) is None
+        return replace(cloud, is_up_inferred=is_up_inferred)
 
     def describe_clutter(self) -> list[str]:
         """Return a note for each plane that was removed."""
@@ -141,13 +157,19 @@ def validate_scale(points: Points) -> None:
 def get_up(scan: Shape, options: Options) -> Array | None:
     if options.aligned:
         return np.eye(3)[2]
-    if options.up is None and scan.support_plane:
-        return scan.support_plane.normal
-    return options.up_vector
+    return scan.support_plane.normal if scan.support_plane else options.up_vector
 
 
 def get_sensor(scan: Shape, options: Options) -> Array | None:
-    return scan.sensor if options.sensor is None else options.sensor_position
+    """Return the scan's one sensor position, or raise InputError if its views contradict it."""
+    sensor = options.sensor_position
+    if sensor is None:
+        return scan.sensor
+    if len(scan.views) > 1:
+        raise InputError("each view has its own camera position; omit `sensor`")
+    if scan.views and not np.allclose(sensor, position := scan.views[0].position, 1e-9, 1e-6):
+        raise InputError(f"the camera of the depth image is at {position.tolist()}; omit `sensor`")
+    return sensor
 
 
 def compute_mean_normal(scan: Shape) -> Array | None:
@@ -172,5 +194,7 @@ def normalize_cloud(points: Points, scan: Shape, options: Options) -> Normalized
         size=None if options.size is None else options.size * float(get_scale(frame)),
         initial_pose=None if initial_pose is None else frame @ initial_pose,
     )
+    views = select_views(points, scan.views)
     points, even = transform_points(frame, points), transform_points(frame, even)
-    return NormalizedCloud(frame, points, even, hints, scan.views)
+    plane = scan.support_plane and scan.support_plane.transform(frame)
+    return NormalizedCloud(frame, points, even, hints, views, plane)

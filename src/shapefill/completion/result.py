@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from shapefill.completion.solid import SolidEstimate
+from shapefill.completion.view_planning import Suggestion, suggest_views
 from shapefill.geometry.arrays import Array, Points
 from shapefill.geometry.shape import COLOR_FIELDS, Shape
 from shapefill.geometry.transforms import get_rotation
@@ -57,7 +58,7 @@ class Result:
     shape_source
         `shape`, or a function that builds it on first use.
     scan
-        The input, as it was read.
+        The input, as it was read, with the support plane that was found.
     prior
         The name of the prior.
     pose
@@ -157,6 +158,16 @@ class Result:
     def get_shape(self, as_mesh: bool) -> Shape:
         """Return the closed mesh if `as_mesh`, and otherwise `shape`."""
         return self.mesh_shape if as_mesh else self.shape
+
+    def suggest_views(self, count: int = 3, candidates: Any = None) -> list[Suggestion]:
+        """Return up to `count` (camera_to_world, expected_gain) of where to look next, best first.
+
+        A gain is the fraction of the surface's uncertainty that the view would remove, after those
+        before it. `candidates` are the reachable 4 × 4 poses, in OpenCV's axes; by default they
+        lie on a hemisphere above the support plane, or on a sphere if there is none.
+        """
+        scan = self.scan
+        return suggest_views([self.mesh_shape], scan.views, scan.support_plane, count, candidates)
 
     def summary(self, as_mesh: bool = False) -> dict[str, Any]:
         """Return the figures that `--json` prints for `get_shape(as_mesh)`."""

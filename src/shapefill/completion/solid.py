@@ -2,8 +2,11 @@
 
 from dataclasses import dataclass
 
-from shapefill.geometry.arrays import Array
+import numpy as np
+
+from shapefill.geometry.arrays import Array, Points
 from shapefill.geometry.surfaces import ScalarGrid
+from shapefill.geometry.transforms import transform_points
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,3 +31,8 @@ class SolidEstimate:
     dilation: float
     uncertainty: ScalarGrid
     pose: Array
+
+    def list_interior_points(self) -> Points:
+        """Return the centers of the voxels inside the solid, in the scan's frame."""
+        voxels = np.argwhere(self.sdf.values <= max(self.sdf.values.min(), 0))
+        return transform_points(self.pose @ self.sdf.affine, voxels)

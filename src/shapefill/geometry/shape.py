@@ -1,11 +1,13 @@
 """A point cloud or a mesh, with its file's metadata."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from shapefill.geometry.arrays import Array, Points
 from shapefill.geometry.planes import Plane
-from shapefill.geometry.views import View
+
+if TYPE_CHECKING:
+    from shapefill.geometry.views import View
 
 COLOR_FIELDS = ("red", "green", "blue", "alpha")
 """The fields that hold a point's color, under any name in its file."""
@@ -44,6 +46,5 @@ class Shape:
     headers: dict[str, Any] = field(default_factory=dict)  # for the same format's writer to reuse
     texture: Texture | None = None  # for a mesh; the color fields hold its values at the vertices
     views: tuple[View, ...] = ()  # the whole images that the scan is part of
-    view_indices: Array | None = None  # (n,) each point's index in `views`, if there are several
     support_plane: Plane | None = None  # the floor or table under the object, if known
     voxel_field: str | None = None  # the field that an image format stores in place of the labels

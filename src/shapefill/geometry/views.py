@@ -2,14 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import reduce
+from functools import cached_property, reduce
 from typing import NamedTuple
 
 import numpy as np
+from scipy import ndimage
 
 from shapefill.geometry.arrays import Array, Points
 from shapefill.geometry.cameras import Camera
-from shapefill.geometry.transforms import transform_points
+from shapefill.geometry.transforms import build_basis, build_similarity, transform_points
+
+MAX_RENDERED_SIZE = 500  # pixels from the center of a rendered view to its border
+EDGE_ANGLE = 0.006  # radians by which a depth camera or a mask may misplace an edge
+DEPTH_TOLERANCE = 0.012  # of the range: the sum of the errors of a depth and of a pose
 
 
 class ViewSamples(NamedTuple):
@@ -35,6 +40,16 @@ class View:
         """The (3,) position of the camera in the scan's frame."""
         return self.pose[:3, 3]
 
+    @property
+    def edge_width(self) -> int:
+        """The side, in pixels, of a window that holds the true position of an edge."""
+        return 2 * max(round(EDGE_ANGLE * self.camera.focal_length), 1) + 1
+
+    @cached_property
+    def eroded(self) -> View:
+        """The view with the least depth around each pixel, whose free space holds at edges too."""
+        return replace(self, depths=ndimage.minimum_filter(self.depths, self.edge_width))
+
     def transform(self, matrix: Array) -> View:
         """Return the view after the (4, 4) rigid `matrix`."""
         return replace(self, pose=matrix @ self.pose)
@@ -55,6 +70,17 @@ class View:
         clearances = np.where(is_inside & (depths > 0), depths - local[:, 2], np.nan)
         return ViewSamples(pixels, is_inside, clearances)
 
+    def sample_coverage(self, pixels: Array, width: float) -> Array:
+        """Return the (n,) fraction of the mask in windows of `width` around (n, 2) `pixels`."""
+        windows = [] if self.mask is None else ndimage.find_objects(self.mask.view(np.uint8))
+        if self.mask is None or not windows:
+            return np.zeros(len(pixels), np.float32)
+        size = min(2 * int(width / 2) + 1, max(self.mask.shape))
+        rows, columns = (slice(max(one.start - size, 0), one.stop + size) for one in windows[0])
+        blurred = ndimage.uniform_filter(self.mask[rows, columns].astype(np.float32), size)
+        coordinates = pixels.T[::-1] - [[rows.start], [columns.start]]
+        return ndimage.map_coordinates(blurred, coordinates, order=1, mode="nearest")
+
 
 def sample_image(image: Array, pixels: Array) -> Array:
     """Return the (n,) values of `image` nearest to (n, 2) `pixels` that are inside it."""
@@ -69,3 +95,31 @@ def compute_clearance(views: Sequence[View], points: Points) -> Array:
     """
     clearances = (view.sample_rays(points).clearances for view in views)
     return reduce(np.fmax, clearances, np.full(len(points), np.nan))
+
+
+def compute_tolerances(view: View, points: Points) -> Array:
+    """Return the (n,) distances within which two views of `points` agree."""
+    return DEPTH_TOLERANCE * np.linalg.norm(points - view.position, axis=1)
+
+
+def find_sensors(views: Sequence[View], points: Points) -> Points:
+    """Return for each of (n, 3) measured `points` the position of the camera that measured it."""
+    errors = [
+        np.nan_to_num(np.abs(view.sample_rays(points).clearances), nan=np.inf) for view in views
+    ]
+    return np.array([view.position for view in views])[np.argmin(errors, axis=0)]
+
+
+def render_view(points: Points, position: Array, spacing: float) -> View:
+    """Return the depth image of a cloud with the point `spacing`, from its sensor's `position`."""
+    offset = np.median(points, axis=0) - position
+    focal_length = np.clip(np.linalg.norm(offset) / (2 * spacing), 1, MAX_RENDERED_SIZE)
+    pose = build_similarity(build_basis(offset).T, 1.0, position)
+    local = (points - position) @ pose[:3, :3]
+    local = local[np.abs(local[:, :2]).max(axis=1) < local[:, 2]]
+    pixels = np.rint(focal_length * local[:, :2] / local[:, 2:]).astype(int)
+    radius = np.abs(pixels).max(initial=0)
+    depths = np.full((2 * radius + 1,) * 2, np.inf)
+    np.minimum.at(depths, tuple(pixels.T[::-1] + radius), local[:, 2])
+    matrix = np.array([[focal_length, 0, radius], [0, focal_length, radius], [0, 0, 1]])
+    return View(Camera(matrix), np.where(depths < np.inf, depths, 0), pose)

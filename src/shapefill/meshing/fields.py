@@ -4,11 +4,18 @@ import numpy as np
 from scipy import ndimage
 
 from shapefill.geometry.arrays import Array, Points
+from shapefill.geometry.surfaces import ScalarGrid
 
 
 def sample_field(field: Array, points: Points) -> Array:
     """Return the (n,) trilinear values of `field` at (n, 3) `points`, clamped at its border."""
     return ndimage.map_coordinates(field, points.T, order=1, mode="nearest")
+
+
+def sample_grid(grid: ScalarGrid, points: Points) -> Array:
+    """Return the (...) trilinear values of `grid` at (..., 3) `points` of its frame."""
+    voxels = (points.reshape(-1, 3) - grid.origin) / grid.spacing
+    return sample_field(grid.values, voxels).reshape(points.shape[:-1])
 
 
 def sample_gradient(field: Array, points: Points, step: float = 0.5) -> Points:

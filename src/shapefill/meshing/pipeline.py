@@ -14,6 +14,7 @@ from shapefill.geometry.sampling import sample_indices
 from shapefill.geometry.shape import Shape
 from shapefill.geometry.transforms import get_scale, transform_points
 from shapefill.geometry.triangles import normalize_vectors
+from shapefill.geometry.views import find_sensors
 from shapefill.io.colors import extract_colors
 from shapefill.io.columns import NORMAL_FIELDS
 from shapefill.meshing.attributes import sample_uncertainty, transfer_colors, transfer_texture
@@ -93,7 +94,9 @@ def build_mesh(
     else:
         outward = get_outward_directions(scan, indices) @ to_scan[:3, :3] / voxel_size
         cloud = transform_points(to_grid, points[indices])
-        mesh = fit_to_cloud(grid, cloud, outward, scan.sensor is not None, plane)
+        mesh = fit_to_cloud(
+            grid, cloud, outward, scan.sensor is not None or bool(scan.views), plane
+        )
         mesh = replace(mesh, sources=indices[mesh.sources])
 
     predicted = sample_uncertainty(solid, transform_points(grid.affine, mesh.points))
@@ -131,8 +134,11 @@ def select_grid_size(solid: SolidEstimate, cloud: Points) -> int:
 
 def get_outward_directions(scan: Shape, indices: Array) -> Points:
     """Return unit vectors on the outer side of `scan.points[indices]`, or zeros if unknown."""
+    points = scan.points[indices]
     if scan.sensor is not None:
-        return normalize_vectors(scan.sensor - scan.points[indices])
+        return normalize_vectors(scan.sensor - points)
+    if scan.views:
+        return normalize_vectors(find_sensors(scan.views, points) - points)
     if all(name in scan.fields for name in NORMAL_FIELDS):
         normals = np.stack([scan.fields[name][indices] for name in NORMAL_FIELDS], 1, dtype=float)
         return normalize_vectors(np.nan_to_num(normals))

@@ -12,9 +12,9 @@ from shapefill.completion.filling import MAX_GENERATED_POINTS, SurfaceEstimate
 from shapefill.completion.options import Options
 from shapefill.completion.preprocessing import PreprocessedScan, get_sensor, normalize_cloud
 from shapefill.completion.result import Completion, Result
+from shapefill.completion.solid import SolidEstimate
 from shapefill.geometry.arrays import Array, Points
 from shapefill.geometry.distances import find_approximate_nearest
-from shapefill.geometry.planes import Plane
 from shapefill.geometry.sampling import downsample_by_voxel, sample_surface
 from shapefill.geometry.shape import Shape
 from shapefill.geometry.transforms import get_scale, transform_points
@@ -22,7 +22,6 @@ from shapefill.io.columns import NORMAL_FIELDS
 from shapefill.meshing.pipeline import build_mesh
 from shapefill.priors.registry import get_general_backend
 from shapefill.progress import ignore_progress
-from shapefill.segmentation.object import Segmentation
 
 MIN_SURFACE_SAMPLES = 12_000
 SURFACE_VOXEL_SIZE = 0.01  # in the object's radii
@@ -46,33 +45,52 @@ class MeshEstimate:
         return self.mesh.fields["uncertainty"][nearest] / get_scale(self.pose)
 
 
-def build_result(completion: Completion, scan: PreprocessedScan, prior_name: str) -> Result:
-    """Return the public form of `completion`, deriving the cloud or the mesh that it lacks."""
+def build_object_mesh(completion: Completion, scan: PreprocessedScan) -> Shape:
+    """Return the closed mesh of `completion`, from whichever representation it has."""
+    if completion.solid is None and completion.surface_points is None:
+        assert completion.shape
+        return completion.shape
+    measured = replace(scan.shape, sensor=get_sensor(scan.shape, scan.options))
+    solid = completion.solid or predict_interior(completion, scan)
+    is_inlier = scan.segmentation.mask_inliers(measured.points)
+    mesh = build_mesh(solid, measured, is_inlier, scan.support_plane)
+    return mesh if completion.solid else transfer_uncertainty(completion, mesh)
+
+
+def build_result(
+    completion: Completion, scan: PreprocessedScan, prior_name: str, mesh: Shape | None = None
+) -> Result:
+    """Return the public form of `completion`, deriving the cloud or the mesh that it lacks.
+
+    `mesh`, if given, replaces that of `completion`, and the cloud is sampled from it.
+    """
     shape: Shape | Callable[[], Shape] | None = completion.shape
     create_mesh: Callable[[], Shape] | None = None
-    measured = replace(scan.shape, sensor=get_sensor(scan.shape, scan.options))
-    if completion.solid is not None:
-        is_inlier = scan.segmentation.mask_inliers(scan.shape.points)
-        mesh = build_mesh(completion.solid, measured, is_inlier, scan.support_plane)
-        shape = partial(sample_cloud, mesh, completion.pose, detach_scan(scan))
-        create_mesh = partial(replace, mesh)
-    elif completion.surface_points is not None:
+    is_object = completion.solid is not None or completion.surface_points is not None
+    if not is_object:
+        shape = mesh or shape
+    elif mesh or completion.solid:
+        mesh = mesh or build_object_mesh(completion, scan)
+        shape, create_mesh = (
+            partial(sample_cloud, mesh, completion.pose, detach_scan(scan)),
+            partial(replace, mesh),
+        )
+    else:
         # A partial of plain values keeps the result picklable.
-        plane, device = scan.support_plane, scan.options.device
-        create_mesh = partial(mesh_cloud, completion, measured, scan.segmentation, plane, device)
+        create_mesh = partial(build_object_mesh, completion, detach_scan(scan))
         if completion.shape and has_normals(completion.shape):
             create_mesh = partial(replace, mesh := create_mesh())
             fill_normals(completion.shape, mesh)
     assert shape
     return Result(
         shape,
-        scan.shape,
+        replace(scan.shape, support_plane=scan.support_plane) if is_object else scan.shape,
         prior_name,
         completion.pose,
         completion.fit,
         samples=[build_result(sample, scan, prior_name) for sample in completion.samples],
         part_names=completion.part_names,
-        notes=completion.notes + (scan.describe_clutter() if create_mesh else []),
+        notes=completion.notes + (scan.describe_clutter() if is_object else []),
         solid=completion.solid,
         create_mesh=create_mesh,
         length_unit=completion.length_unit,
@@ -99,27 +117,31 @@ def sample_cloud(mesh: Shape, pose: Array, scan: PreprocessedScan) -> Shape:
     return cloud
 
 
-def mesh_cloud(
-    completion: Completion,
-    scan: Shape,
-    segmentation: Segmentation,
-    support_plane: Plane | None,
-    device: str,
-) -> Shape:
-    """Return the closed mesh of a completed cloud, whose inside the general prior infers."""
-    cloud, pose = completion.shape, completion.pose
-    assert cloud and completion.surface_points is not None
-    points = np.concatenate([completion.surface_points, segmentation.points])
+def predict_interior(completion: Completion, scan: PreprocessedScan) -> SolidEstimate:
+    """Return the solid that the general prior infers for a completed cloud."""
+    assert completion.surface_points is not None
+    pose, points = (
+        completion.pose,
+        np.concatenate([completion.surface_points, scan.segmentation.points]),
+    )
     local = transform_points(np.linalg.inv(pose), points)
     points = np.random.default_rng(0).permutation(
         points[downsample_by_voxel(local, SURFACE_VOXEL_SIZE)]
     )
-    options = Options(up=pose[:3, 2], device=device)
-    normalized = normalize_cloud(points, Shape(points, views=scan.views), options)
+    options = Options(up=pose[:3, 2], device=scan.options.device)
+    normalized = normalize_cloud(points, Shape(points), options)
     solid = get_general_backend().complete_clouds([normalized], options)[0].solid
     assert solid
-    mesh = build_mesh(solid, scan, segmentation.mask_inliers(scan.points), support_plane)
-    # The general prior took the generated points for measurements, so it is too confident there.
+    return solid
+
+
+def transfer_uncertainty(completion: Completion, mesh: Shape) -> Shape:
+    """Return `mesh` with the uncertainty of the completed cloud on its generated vertices.
+
+    The general prior took the generated points for measurements, so it is too confident there.
+    """
+    cloud = completion.shape
+    assert cloud
     inliers = np.flatnonzero(cloud.fields["inlier"])
     inliers = inliers[:: 1 + len(inliers) // MAX_GENERATED_POINTS]
     nearest = inliers[find_approximate_nearest(mesh.points, cloud.points[inliers])[1]]

@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Protocol
 
 from shapefill.completion.options import Options
 from shapefill.completion.preprocessing import NormalizedCloud, PreprocessedScan
 from shapefill.completion.result import Completion
+from shapefill.errors import InputError, NoFit, capture_failure
 from shapefill.geometry.arrays import Array
 from shapefill.geometry.shape import Shape
 from shapefill.models.training_spec import TrainingSpec
@@ -56,13 +57,18 @@ class PriorBackend(Protocol):
     def complete_scan(self, scan: PreprocessedScan) -> Completion:
         """Return the complete shape in the scan's frame and units, or raise `NoFit`."""
 
+    def complete_scans(
+        self, scans: Sequence[PreprocessedScan]
+    ) -> list[Completion | InputError | NoFit]:
+        """Complete `scans`, which share their options. An error replaces its scan's result."""
+        return [capture_failure(self.complete_scan, scan) for scan in scans]
+
     def generate_shapes(
         self, count: int, seed: int, device: str, progress: Progress
     ) -> list[Shape]:
         """Return `count` unconditional samples, in the frame of the training files."""
 
 
-@runtime_checkable
 class GeneralBackend(PriorBackend, Protocol):
     """A backend that predicts a solid for any cloud, without templates."""
 
@@ -90,6 +96,8 @@ class PriorSpec:
         The `module:name` of its `PriorBackend`, imported on first use.
     training
         Its training inputs, settings and function.
+    is_general
+        Whether its priors complete any object, and do not reject those of another category.
     """
 
     methods: tuple[str, ...]
@@ -98,3 +106,4 @@ class PriorSpec:
     array_types: Mapping[str, tuple[str, int]]
     backend: str
     training: TrainingSpec
+    is_general: bool = False

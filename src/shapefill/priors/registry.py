@@ -4,6 +4,7 @@ from functools import cache
 from os import PathLike
 from pathlib import Path
 from pkgutil import resolve_name
+from typing import cast
 
 from shapefill.errors import InputError
 from shapefill.priors.base import GeneralBackend, Prior, PriorBackend, PriorSpec
@@ -41,9 +42,7 @@ def get_shipped_prior(name: str) -> Prior:
 
 def get_general_backend() -> GeneralBackend:
     """Return the backend of the shipped prior for any object."""
-    backend = create_backend(get_shipped_prior(GENERAL_PRIOR))
-    assert isinstance(backend, GeneralBackend)
-    return backend
+    return cast(GeneralBackend, create_backend(get_shipped_prior(GENERAL_PRIOR)))
 
 
 def load_prior(prior: str | Path | Prior) -> Prior:

@@ -13,6 +13,7 @@ from shapefill.geometry.planes import Plane
 from shapefill.geometry.transforms import build_basis, build_similarity, transform_points
 from shapefill.segmentation.clusters import label_clusters
 from shapefill.segmentation.planes import find_planes, fit_plane
+from shapefill.segmentation.support import compute_size
 
 # These lengths are fractions of the range, so that they hold in any unit.
 MAX_OBJECT_SIZE = 0.8
@@ -86,12 +87,6 @@ def build_plane_view(
 def group_indices(labels: Array) -> list[Array]:
     """Return the indices of each of the (n,) `labels`, which count from 0."""
     return np.split(np.argsort(labels, kind="stable"), np.bincount(labels).cumsum()[:-1])
-
-
-def compute_size(points: Points) -> float:
-    """Return the extent of (n, 3) `points` along their longest principal axis."""
-    centered = points - points.mean(axis=0)
-    return float(np.ptp(centered @ np.linalg.eigh(centered.T @ centered)[1], axis=0).max())
 
 
 def find_standing_clusters(view: PlaneView, tolerances: Tolerances, rng: Generator) -> Clustering:

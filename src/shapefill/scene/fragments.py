@@ -7,7 +7,8 @@ from scipy.spatial import KDTree
 
 from shapefill.geometry.arrays import Array, Points
 from shapefill.geometry.transforms import build_basis
-from shapefill.scene.clusters import PlaneView, Tolerances, compute_size
+from shapefill.scene.clusters import PlaneView, Tolerances
+from shapefill.segmentation.support import compute_size
 
 MAX_FRAGMENT_FRACTION = 0.3  # of the points of the object that it joins
 MAX_FRAGMENT_DISTANCE = 0.3  # of that object's size

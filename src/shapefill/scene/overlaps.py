@@ -8,6 +8,7 @@ import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 from scipy.spatial import KDTree
 
+from shapefill.geometry.arrays import Points
 from shapefill.geometry.manifolds import convert_from_manifold, convert_to_manifold
 from shapefill.geometry.shape import Shape
 
@@ -19,13 +20,13 @@ MAX_HULL_OVERLAP = 0.3  # of the smaller hull
 WELD_TOLERANCE = 1e-4  # of an object's size; shorter edges would collapse in float32
 
 
-def group_coincident(meshes: dict[int, Shape]) -> list[list[int]]:
-    """Return the groups of two or more `meshes` whose convex hulls largely coincide."""
+def group_coincident(clouds: dict[int, Points]) -> list[list[int]]:
+    """Return the groups of two or more `clouds` whose convex hulls largely coincide."""
     from manifold3d import Manifold
 
-    hulls = {n: Manifold.hull_points(mesh.points[::4].astype(float)) for n, mesh in meshes.items()}
-    groups = DisjointSet(meshes)
-    for first, second in combinations(meshes, 2):
+    hulls = {n: Manifold.hull_points(cloud.astype(float)) for n, cloud in clouds.items()}
+    groups = DisjointSet(clouds)
+    for first, second in combinations(clouds, 2):
         smaller_volume = min(hulls[first].volume(), hulls[second].volume())
         if (hulls[first] ^ hulls[second]).volume() > MAX_HULL_OVERLAP * smaller_volume:
             groups.merge(first, second)

@@ -3,11 +3,12 @@
 import json
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from shapefill.completion.result import Result
+from shapefill.completion.view_planning import Suggestion, suggest_views
 from shapefill.errors import InputError
 from shapefill.export.registry import get_export_format
 from shapefill.export.world import World, add_convex_parts, build_world
@@ -21,24 +22,16 @@ from shapefill.scene.directory import (
     validate_output_names,
     write_scene_directory,
 )
-from shapefill.scene.viewpoint import Viewpoint
+from shapefill.scene.layout import ExcludedCluster
+from shapefill.segmentation.viewpoint import Viewpoint
 
 MAX_OBJECT_METERS = 25  # a greater median size shows that the frame is not in meters
 OBJECT_KEYS = ("prior", "fit", "oriented_box", "volume", "notes")
 
 
-class ExcludedCluster(NamedTuple):
-    """A cluster, or a label of the mask, that is not among the scene's objects."""
-
-    label: int | None  # the mask's, if there is one
-    reason: str
-    point_count: int
-    center: list[float] | None
-
-
 @dataclass(frozen=True, eq=False)
 class Scene:
-    """The objects of one frame, in the frame's own axes and units.
+    """The objects of the frames, in the world frame or else in the one frame's own axes and units.
 
     Attributes
     ----------
@@ -48,7 +41,7 @@ class Scene:
         (normal, offset) such that `normal @ x == offset` on the table or ground, with the normal
         pointing up; None if the frame shows no such plane.
     labels
-        (n,) the object of each valid point of the frame, or 0.
+        (n,) the object of each valid point of the first frame, or 0.
     left_out
         The clusters that were not completed, with the reason.
     notes
@@ -80,6 +73,13 @@ class Scene:
         heights = (float((mesh.points @ up).min()) for mesh in self.meshes.values())
         return Plane(up, min(heights, default=0.0))
 
+    def suggest_views(self, count: int = 3, candidates: Any = None) -> list[Suggestion]:
+        """Return the best next camera poses for all the objects, as `Result.suggest_views` does."""
+        views = [view for result in self.objects.values() for view in result.scan.views]
+        return suggest_views(
+            list(self.meshes.values()), views, self.support_plane, count, candidates
+        )
+
     def summary(self) -> dict[str, Any]:
         """Return the contents of scene.json, without the list of files."""
         objects = []
@@ -93,6 +93,10 @@ class Scene:
             "meters_per_unit": self.frame.meters_per_unit,
             "objects": objects,
             "left_out": [cluster._asdict() for cluster in self.left_out],
+            "suggested_views": [
+                {"camera_to_world": pose.tolist(), "expected_gain": round(gain, 4)}
+                for pose, gain in self.suggest_views()
+            ],
             "notes": self.notes,
         }
 

@@ -8,23 +8,33 @@ from numpy.random import Generator
 from scipy.spatial import KDTree
 
 from shapefill.geometry.arrays import Array, Points
-from shapefill.geometry.sampling import sample_indices
+from shapefill.geometry.sampling import estimate_spacing
+from shapefill.geometry.views import View
 from shapefill.scene.clusters import (
     Tolerances,
     build_plane_view,
-    compute_size,
     find_standing_clusters,
     group_indices,
 )
 from shapefill.scene.contacts import label_touching_objects
 from shapefill.scene.fragments import MIN_OBJECT_SIZE, merge_fragments
-from shapefill.scene.support import Support, find_support
-from shapefill.scene.viewpoint import Viewpoint, estimate_viewpoint
 from shapefill.segmentation.planes import fit_plane
+from shapefill.segmentation.support import (
+    CLEARANCE_NOISES,
+    OBJECT_SAMPLE_SIZE,
+    PLANE_TOLERANCE,
+    SAMPLE_SIZE,
+    Support,
+    compute_size,
+    find_support,
+    mask_off_support,
+    sample_points,
+    select_support,
+)
+from shapefill.segmentation.viewpoint import Viewpoint, estimate_viewpoint
 
-SAMPLE_SIZE, OBJECT_SAMPLE_SIZE = 6000, 200
 # Each tolerance is the greatest of a multiple of the noise, the point spacing and the range.
-CLEARANCE_NOISES, CLEARANCE_RANGES = 4.0, 0.005
+CLEARANCE_RANGES = 0.005
 LINK_NOISES, LINK_SPACINGS, LINK_RANGES = 6.0, 4.0, 0.01
 MIN_OBJECT_POINTS = 40
 MIN_SURFACE_SIZE = 0.55  # of the range
@@ -39,13 +49,16 @@ class SceneSegmentation:
     viewpoint: Viewpoint
     support: Support | None
     objects: dict[int, Array]  # by label
-    excluded: Sequence[
-        tuple[int | None, Array, str]
-    ]  # the mask's label, the indices and the reason
+    excluded: Sequence[tuple[int | None, Array, str]]  # the mask's label, indices and reason
 
 
 def segment_scene(
-    points: Points, labels: Array | None, sensor: Array | None, up: Array | None, rng: Generator
+    points: Points,
+    labels: Array | None,
+    sensor: Array | None,
+    up: Array | None,
+    rng: Generator,
+    view: View | None = None,
 ) -> SceneSegmentation:
     """Find the support plane of a frame and, unless `labels` gives them, the objects on it.
 
@@ -57,22 +70,34 @@ def segment_scene(
         (n,) the object of each point, with 0 for the background.
     sensor, up
         The (3,) position of the sensor and the (3,) unit up vector, where they are known.
+    view
+        The frame's depth image, if it has one.
     """
     points = points.astype(float, copy=False)
     sample = sample_points(points, SAMPLE_SIZE, rng)
-    viewpoint = estimate_viewpoint(sample, sensor, up)
+    viewpoint = estimate_viewpoint(sample, sensor, up, view)
     if labels is not None:
         return segment_by_labels(points, labels, viewpoint, rng)
-    support = find_support(sample, None, viewpoint, rng)
+    tolerance = PLANE_TOLERANCE * float(np.median(viewpoint.compute_ranges(sample)))
+    support = select_support(
+        sample, tolerance, viewpoint, rng, lambda one: score_clusters(one, sample, viewpoint, rng)
+    )
     if support is None:
         return SceneSegmentation(viewpoint, None, {}, [])
     return segment_by_clustering(points, support, viewpoint, rng)
 
 
-def sample_points(points: Points, count: int, rng: Generator) -> Points:
-    """Return at most `count` distinct random points."""
-    sample = points[sample_indices(len(points), count, rng)]
-    return sample[np.sort(np.unique(sample, axis=0, return_index=True)[1])]
+def score_clusters(support: Support, sample: Points, viewpoint: Viewpoint, rng: Generator) -> float:
+    """Return a score that grows with the number and size of the clusters on `support`."""
+    scale = float(np.median(viewpoint.compute_ranges(support.points)))
+    clearance = max(PLANE_TOLERANCE * scale, 3 * support.noise)
+    tolerances = Tolerances(scale, clearance, max(3 * estimate_spacing(sample), 2 * clearance))
+    view = build_plane_view(support.plane, sample, support.points, viewpoint.sensor)
+    return 1 + sum(
+        len(members) ** 0.5
+        for members in find_standing_clusters(view, tolerances, rng).objects
+        if view.points[members, 2].min() < clearance + tolerances.link
+    )
 
 
 def segment_by_labels(
@@ -101,21 +126,6 @@ def is_large_plane(points: Points, viewpoint: Viewpoint) -> bool:
         return False
     is_flat = np.abs(fit_plane(points).compute_heights(points)) < 2 * CLEARANCE_RANGES * scale
     return bool(is_flat.mean() > 0.8) and compute_size(points[is_flat]) > MIN_SURFACE_SIZE * scale
-
-
-def mask_off_support(points: Points, support: Support) -> Array:
-    """Return the (n,) mask of an object's `points` without those of the table around its base.
-
-    A mask's border rarely matches the depth edges, so it labels strips of the table too.
-    """
-    heights = support.plane.compute_heights(points)
-    clearance = CLEARANCE_NOISES * support.noise
-    is_kept = heights > clearance
-    if is_kept.mean() < 0.5:  # the object is flat, or on a lower surface
-        return np.ones(len(points), bool)
-    base = KDTree(points[is_kept & (heights < 3 * clearance)])
-    is_kept[~is_kept] = base.query(points[~is_kept])[0] < 1.5 * clearance
-    return is_kept
 
 
 def segment_by_clustering(

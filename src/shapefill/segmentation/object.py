@@ -54,16 +54,19 @@ class Segmentation:
         The floor and the walls.
     object_count
         The number of separate objects; `points` holds all of them.
+    support_plane
+        The plane under the object, if a view shows it outside the scan.
     """
 
     points: Points
     outliers: Points
     planes: list[BackgroundPlane]
     object_count: int = 1
+    support_plane: Plane | None = None
 
     @property
     def floor(self) -> Plane | None:
-        return next((plane for plane, _, is_floor in self.planes if is_floor), None)
+        return next((plane for plane, _, is_floor in self.planes if is_floor), self.support_plane)
 
     @cached_property
     def neighborhood(self) -> tuple[Array, Array, Array]:
@@ -106,6 +109,7 @@ def segment_object(
     rng: Generator,
     has_background: bool,
     mean_normal: Array | None = None,
+    has_only_parts: bool = False,
 ) -> Segmentation:
     """Separate the object from its clutter.
 
@@ -120,6 +124,8 @@ def segment_object(
     mean_normal
         The (3,) mean of a mesh's outward normals. Like a sensor, it tells a floor, which faces
         the object, from a table top, which faces away from the legs.
+    has_only_parts
+        Whether every cluster is known to belong to the object.
     """
     sample = select_sample(points)
     planes = []
@@ -138,6 +144,8 @@ def segment_object(
     if sensor is not None:
         local_sensor = transform_points(to_local, sensor)[0]
         is_object &= ~mask_border_points(transform_points(to_local, sample), local_sensor)
+    if has_only_parts:
+        return Segmentation(sample[is_object], sample[~is_object], planes)
     labels, clusters = split_clusters(transform_points(to_local, sample[is_object]))
     is_object[is_object] = np.isin(labels, find_attached_clusters(clusters) + find_large(clusters))
     if has_floor := any(plane.is_floor for plane in planes):

@@ -45,7 +45,7 @@ def test_large_network_runs_once_at_full_size_in_an_upright_frame(up, hypothesis
         network, sizes = VolumeDenoiser(64, (8, 8, 32), 0), []
     network.register_forward_pre_hook(lambda _, inputs: sizes.extend(map(len, inputs[0])))
     points = sample_box_view()
-    (mean,) = infer_means(network, [normalize_cloud(points, Shape(points), Options(up=up))])
+    ((_, mean),) = infer_means(network, [normalize_cloud(points, Shape(points), Options(up=up))])
     assert sizes == [32] * (2 + hypothesis_count) + [64]
     assert mean.probability.shape == mean.quantile.shape == (64, 64, 64)
     assert mean.frame.is_fitted and mean.frame.is_upright

@@ -15,6 +15,7 @@ from shapefill.priors.volume.model.denoiser import VolumeDenoiser
 from shapefill.priors.volume.training import store, train
 from shapefill.priors.volume.training.carving import SpaceCarver
 from shapefill.priors.volume.training.resolution import derive_resolution
+from shapefill.training.state import TrainingState
 from shapefill.training.trainer import Trainer
 
 pytestmark = pytest.mark.slow
@@ -22,7 +23,7 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture
 def clock(monkeypatch):
-    monkeypatch.setattr(train, "CPU_SETTINGS", train.CPU_SETTINGS._replace(batch_size=2))
+    monkeypatch.setattr(train, "CPU_SETTINGS", train.CPU_SETTINGS._replace(batch_size=4))
     monkeypatch.setattr(store, "MIN_PROCEDURAL_COUNT", 1)
     return StepClock(monkeypatch)
 
@@ -40,10 +41,14 @@ def test_interrupted_run_resumes_and_its_prior_gives_a_closed_mesh(tmp_path, clo
     assert set(tmp_path.iterdir()) == {chairs, output}
 
     prior = load_prior(output)
-    assert prior.architecture == {"grid_size": 16, "widths": [8, 8, 32], "blocks": 0}
+    assert prior.architecture == {
+        "grid_size": 16,
+        "widths": [8, 8, 32],
+        "blocks": 0,
+        "has_view_inputs": True,
+    }
     assert prior.card["command"].endswith(" ".join(options))
     assert clock.step_count - 3 <= prior.card["quality"]["training_steps"] < clock.step_count
-    assert prior.metadata.uncertainty_weights != (0, 1)
     cloud = build_chair(np.random.default_rng(9)).sample(2000, seed=0)
     assert shapefill.complete(cloud[cloud[:, 2] > 0.2], prior, force=True).mesh.is_watertight
 
@@ -61,11 +66,34 @@ def test_label_maps_fine_tune_general_by_default(tmp_path, clock):
     assert prior.card["quality"]["held_back_cd"] < 100
 
 
-def test_only_cuda_compiles(monkeypatch):
-    monkeypatch.setattr(train, "find_spec", lambda name: True)
-    monkeypatch.setattr(torch, "compile", lambda function, dynamic: "compiled")
-    assert train.compile_for_device(abs, torch.device("cuda")) == "compiled"
-    assert train.compile_for_device(abs, torch.device("cpu")) is abs
+def test_added_view_inputs_leave_the_outputs_unchanged():
+    network = VolumeDenoiser(16, (8, 8, 32), 0)
+    inputs = (
+        torch.rand(1, 16, 16, 16, 11),
+        torch.rand(1, 16, 16, 16),
+        torch.ones(1),
+        torch.ones(1, 6),
+    )
+    expected = network(*inputs).logits
+    network.add_view_inputs()
+    torch.testing.assert_close(network(*inputs).logits, expected)
+    VolumeDenoiser(16, (8, 8, 32), 0, has_view_inputs=True).load_state_dict(network.state_dict())
+
+
+def test_training_reduces_the_loss_on_other_batches():
+    box, resolution = trimesh.creation.box(), derive_resolution(16)
+    tensors = SpaceCarver(resolution, torch.device("cpu")).convert_meshes(
+        [Shape(box.vertices, box.faces)]
+    )
+    shapes = store.ShapeStore(tensors, np.ones(1), np.ones(1, bool), np.ones((1, 3)), 1)
+    torch.manual_seed(0)
+    state = TrainingState(VolumeDenoiser(16, (8, 8, 32), 0, has_view_inputs=True))
+    compute_loss = train.create_loss_function(state.network, shapes, 4, Trainer(1))
+    state.statistics.steps, losses = 100, []  # past the warmup
+    for _ in range(24):
+        state.update_weights(loss := compute_loss(), 0.02)
+        losses.append(loss.item())
+    assert np.mean(losses[-6:]) < 0.5 * np.mean(losses[:2])
 
 
 @pytest.mark.parametrize(("grid_size", "expected"), [(32, [32]), (64, [64, 32])])
@@ -80,7 +108,7 @@ def test_large_network_also_trains_on_its_framing_grid(grid_size, expected):
     tensors = tensors._replace(
         points=tensors.points.repeat(1, repeats, 1), normals=tensors.normals.repeat(1, repeats, 1)
     )
-    loss = train.create_loss_function(network, shapes._replace(tensors=tensors), 1, Trainer(1))()
+    loss = train.create_loss_function(network, shapes._replace(tensors=tensors), 4, Trainer(1))()
     loss.backward()
     assert sizes == expected and network.framing_grid_size == 32
     assert network.unet.coarse_position.grad.abs().sum(2).all()

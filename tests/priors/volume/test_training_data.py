@@ -13,13 +13,12 @@ from shapefill.geometry.shape import Shape
 from shapefill.geometry.transforms import build_z_rotation
 from shapefill.priors.volume.model.denoiser import Prediction
 from shapefill.priors.volume.training import distance_transform, store
-from shapefill.priors.volume.training.batches import build_batch, perturb_box
+from shapefill.priors.volume.training.batches import Batch, build_batch, perturb_box
 from shapefill.priors.volume.training.carving import ShapeTensors, SpaceCarver
-from shapefill.priors.volume.training.distribution import sample_parameters
+from shapefill.priors.volume.training.distribution import SINGLE_GRID_MIX, sample_parameters
 from shapefill.priors.volume.training.losses import compute_losses, compute_occupancy
+from shapefill.priors.volume.training.parameters import FrameParameters
 from shapefill.priors.volume.training.resolution import derive_resolution
-from shapefill.priors.volume.training.scanner import simulate_scan
-from shapefill.priors.volume.training.scene import build_scene
 from shapefill.training.dataset import TrainingSet
 from shapefill.training.sources import Source
 from shapefill.training.trainer import Trainer
@@ -65,19 +64,12 @@ def override_fields(parameters, **groups):
     return parameters
 
 
-@pytest.fixture
-def clean_view(sphere_store):
-    """The parameters of an exact view of the unit sphere from (4, 0, 0)."""
-    identity = np.eye(3).tolist()
-    return override_fields(
-        sample_parameters(sphere_store, RESOLUTION, 1, np.random.default_rng(0)),
-        shape={"to_world": identity, "to_shape": identity, "distance_scale": 1}
-        | {"half_extents": 1, "height_warp": 0},
-        camera={"positions": [[4, 0, 0], [-4, 0, 0], [0, 4, 0]], "is_active": [1, 0, 0]}
-        | {"min_cosine": 0, "occluder": 0, "is_lidar": 0, "min_coverage": 0, "edge_smear": 0},
-        background={"has_floor": 0, "has_wall": 0, "has_mask_border": 0},
-        crop={"is_cut": 0, "hole_radii": 0, "point_count": 1e6},
-        noise={"deviation": 0, "drift_amplitude": 0, "ripple_amplitude": 0, "outlier_count": 0},
+def build_sphere_batch(sphere_store, positions=((8, 0, 2),), **groups):
+    """Return the batch of exact views of the unit sphere on a table, in a grid of half side 1.5."""
+    identity, rng = np.eye(3).tolist(), np.random.default_rng(0)
+    parameters = override_fields(
+        sample_parameters(sphere_store, 24, 1, len(positions), rng, SINGLE_GRID_MIX),
+        shape={"to_world": identity, "to_shape": identity, "distance_scale": 1, "height_warp": 0},
         frame={
             "rotation": identity,
             "is_fitted": 1,
@@ -85,22 +77,27 @@ def clean_view(sphere_store):
             "face_errors": 0,
             "gap_errors": 0,
         },
-        condition={"has_sensor": 1, "has_free_space": 1, "has_support": 0},
+        condition={
+            "has_sensor": 1,
+            "has_depth": 1,
+            "has_mask": 1,
+            "has_support": 1,
+            "support_error": 0,
+        },
+        layout={
+            "is_present": 0,
+            "table_radius": 30,
+            "wall_distance": 9,
+            "clearance": -9,
+            "floor_radius": 0,
+        },
+        views={"positions": positions, "pose_errors": 0, "border": [1, 0, 9], "ring_spacing": 1}
+        | {"sensor_severity": 0, "mask_severity": 0, "max_error": 1},
+        cloud={"is_whole": 0, "is_cut": 0, "hole_radii": 0, "point_count": 1e6, "deviation": 0}
+        | {"drift_amplitude": 0, "outlier_count": 0},
     )
-
-
-def scan_sphere(sphere_store, parameters, **groups):
-    parameters, tensors = override_fields(parameters, **groups), sphere_store.tensors
-    scene = build_scene(
-        tensors.points, tensors.normals, parameters.shape, parameters.background, 2000
-    )
-    scan = simulate_scan(scene, parameters, RESOLUTION)
-    return scan.points[scan.is_valid]
-
-
-def compute_image_radii(points):
-    """Return the distances of `points` from the image center of the camera of `clean_view`."""
-    return 4 * points[:, 1:].norm(dim=1) / (4 - points[:, 0])
+    batch = build_batch(sphere_store.tensors, override_fields(parameters, **groups), 24)
+    return Batch(*(tensor[0] for tensor in batch))
 
 
 def test_sphere_with_reversed_faces_and_a_hidden_core_has_the_analytic_sdf(carver):
@@ -167,84 +164,87 @@ def test_store_keeps_the_procedural_fraction_within_time_and_memory_limits(
     assert message in caplog.text
 
 
-def test_view_shows_the_cap_that_faces_the_camera(sphere_store, clean_view):
-    x = scan_sphere(sphere_store, clean_view)[:, 0]
-    assert x.min() > 0.18  # the rays are tangent at x = 1 / 4
-    assert (x > 0.9).sum() > 0.9 * (sphere_store.tensors.points[0, :, 0] > 0.9).sum()
-    two_views = scan_sphere(sphere_store, clean_view, camera={"is_active": [1, 1, 0]})
-    assert (two_views[:, 0] < 0).float().mean() == pytest.approx(0.5, abs=0.05)
+def test_batch_has_the_analytic_sdf_rays_and_directions(sphere_store):
+    batch = build_sphere_batch(sphere_store, [[8, 0, 0.1]])
+    radii = (torch.tensor(np.indices((24, 24, 24))) - 11.5).norm(dim=0)
+    assert (batch.sdf - (radii - 8))[radii < 12].abs().mean() < 0.2  # the radius is 12 / 1.5
+    rays = batch.features[..., 6]
+    assert (rays[23, 12, 12], rays[8, 12, 12], rays[12, 0, 20]) == (0.5, -0.5, 0.5)
+    assert batch.up.tolist() == [0, 0, 1]
+    assert batch.sensor_direction.tolist() == pytest.approx([1, 0, 0], abs=0.02)
 
 
-def test_cut_and_point_count_limit_a_scan_without_a_camera(sphere_store, clean_view):
-    crop = {"is_cut": 1, "cut_normal": [0, 0, 1], "cut_rank": 768, "point_count": 1000}
-    points = scan_sphere(sphere_store, clean_view, camera={"is_active": 0}, crop=crop)
-    assert points[:, 2].max() == pytest.approx(0.5, abs=0.06)
-    assert points[:, 0].min() < -0.9
-    assert len(points) == pytest.approx(1000, rel=0.1)
+def test_views_give_free_space_silhouettes_and_the_support(sphere_store):
+    features, _, _, sdf, *_ = build_sphere_batch(sphere_store)
+    hits, states, silhouettes, exclusions, support = features[..., [0, 7, 8, 9, 10]].unbind(3)
+    assert sdf[hits > 0].abs().max() < 1 and hits[:9].sum() == 0
+    assert (states[23, 12, 14], states[12, 12, 12], states[1, 12, 10]) == (0.5, -0.5, -0.5)
+    assert silhouettes[sdf < -1].min() > 0.45 and exclusions[sdf < -1].max() < 0.05
+    assert (silhouettes[12, 0, 16], exclusions[12, 0, 16]) == (0, 0.5)
+    assert support[0, 0, 3] > 0.5 > support[0, 0, 4]  # the plane is between these voxels
+    both = build_sphere_batch(sphere_store, [[8, 0, 2], [-8, 0, 2]]).features
+    assert both[1, 12, 10, 7] == 0.5 and both[:9, ..., 0].sum() > 50
 
 
-def test_mask_leak_puts_the_rim_of_an_occluder_in_front_of_the_object(sphere_store, clean_view):
-    camera = {"occluder": [0, 0, 0.5], "leak_width": 0.1, "leak_distance": 0.6}
-    points = scan_sphere(sphere_store, clean_view, camera=camera)
-    image_radii = compute_image_radii(points)
-    assert image_radii.min() == pytest.approx(0.4, abs=0.01)
-    assert points[image_radii < 0.49].norm(dim=1).min() > 1.5
-    assert points[image_radii > 0.51].norm(dim=1).max() < 1.01
+def test_neighbor_hides_the_object_without_excluding_it(sphere_store):
+    layout = {"is_present": [1, 0], "directions": [1, 0, 0], "distances": 0.1, "scales": 0.6}
+    clear = build_sphere_batch(sphere_store, [[8, 0, 0.1]])
+    hidden = build_sphere_batch(sphere_store, [[8, 0, 0.1]], layout=layout)
+    assert hidden.features[..., 0].sum() < 0.8 * clear.features[..., 0].sum()
+    assert hidden.features[..., 9][hidden.sdf < -1].max() < 0.05
 
 
-def test_silhouette_pixels_are_dropped_or_get_a_positive_depth_error(sphere_store, clean_view):
-    view = override_fields(clean_view, camera={"pixel_size": 0.08})
-    complete = compute_image_radii(scan_sphere(sphere_store, view))
-    eroded = compute_image_radii(scan_sphere(sphere_store, view, camera={"min_coverage": 0.95}))
-    assert (eroded < 0.85).sum() == (complete < 0.85).sum()
-    assert eroded.max() < complete.max() - 0.01
-    smeared = scan_sphere(sphere_store, view, camera={"edge_smear": 3})
-    radii = compute_image_radii(smeared)
-    assert radii.tolist() == pytest.approx(complete.tolist(), abs=1e-4)
-    assert smeared[radii < 0.85].norm(dim=1).min() > 0.98
-    assert smeared[:, 0].min() < 0
+def test_sensor_loses_depth_but_not_the_silhouette(sphere_store):
+    exact = build_sphere_batch(sphere_store)
+    noisy = build_sphere_batch(sphere_store, views={"sensor_severity": 1.2})
+    assert (noisy.features[..., 7] == 0).sum() > (exact.features[..., 7] == 0).sum() + 500
+    assert noisy.features[..., 8][noisy.sdf < -2].min() > 0.45
 
 
-def test_fitted_box_errs_only_where_the_scan_does_not_bound_it(clean_view):
-    frame = override_fields(clean_view, frame={"gap_errors": [[2] * 3, [-2] * 3]}).frame
+def test_cloud_has_no_view_features_and_may_hold_its_floor_or_only_rings(sphere_store):
+    condition = {"has_depth": 0, "has_mask": 0, "has_support": 0}
+    plain = build_sphere_batch(sphere_store, condition=condition).features
+    assert not plain[..., 7:].any()
+    floor = build_sphere_batch(sphere_store, condition=condition, layout={"floor_radius": 1.4})
+    heights = (floor.features[..., 0] > plain[..., 0]).nonzero()[:, 2]
+    assert len(heights) > 100 and set(heights.tolist()) <= {3, 4}
+    rings = build_sphere_batch(sphere_store, condition=condition, views={"ring_spacing": 6})
+    assert 0.2 < rings.features[..., 0].sum() / plain[..., 0].sum() < 0.6
+
+
+def test_cut_and_point_count_limit_a_scan_of_the_whole_surface(sphere_store):
+    cloud = {
+        "is_whole": 1,
+        "is_cut": 1,
+        "cut_normal": [0, 0, 1],
+        "cut_rank": 768,
+        "point_count": 100,
+    }
+    hits = build_sphere_batch(sphere_store, cloud=cloud).features[..., 0].nonzero()
+    assert hits[:, 2].max() in (15, 16) and hits[:, 0].min() < 6  # z = 0.5, and the far side
+    assert len(hits) == pytest.approx(100, rel=0.3)
+
+
+def test_fitted_box_errs_only_where_the_scan_does_not_bound_it():
+    errors = torch.tensor([[[2.0] * 3, [-2] * 3]])
+    frame = FrameParameters(None, None, None, None, face_errors=0, gap_errors=errors)
     box, scanned = torch.tensor([[[-1.0] * 3, [1] * 3]]), torch.tensor([[[0.0, -1, -1], [1] * 3]])
     assert perturb_box(box, scanned, frame).tolist() == scanned.tolist()
     frame = frame._replace(gap_errors=-frame.gap_errors)
     assert perturb_box(box, scanned, frame).tolist() == [[[-3, -1, -1], [1, 1, 1]]]
 
 
-def test_floor_and_wall_lie_in_their_planes(sphere_store, clean_view):
-    background = {"has_floor": 1, "has_wall": 1, "wall_normal": [1, 0], "wall_distance": 1.2}
-    camera = {"positions": [4, 0, 2]}
-    points = scan_sphere(sphere_store, clean_view, background=background, camera=camera)
-    x, _, z = points[points.norm(dim=1) > 1.02].T
-    is_floor, is_wall = (z + 1).abs() < 1e-5, (x + 1.2).abs() < 1e-5
-    assert (is_floor | is_wall).all()
-    assert min(is_floor.sum(), is_wall.sum()) > 100
-
-
-def test_batch_has_the_analytic_sdf_rays_and_directions(sphere_store, clean_view):
-    batch = build_batch(sphere_store.tensors, clean_view, RESOLUTION)
-    radii = (torch.tensor(np.indices((24, 24, 24))) - 11.5).norm(dim=0)
-    assert (batch.sdf[0] - (radii - 8))[radii < 12].abs().mean() < 0.2  # the radius is 12 / 1.5
-    rays = batch.features[0, ..., 6]
-    assert (rays[23, 12, 12], rays[8, 12, 12], rays[12, 0, 0]) == (0.5, -0.5, 0.5)
-    assert batch.up[0].tolist() == [0, 0, 1]
-    assert batch.sensor_direction[0].tolist() == pytest.approx([1, 0, 0], abs=0.01)
-
-
 @pytest.mark.slow
 def test_random_scans_lie_on_their_targets_and_exact_predictions_have_no_loss(sphere_store):
-    parameters = sample_parameters(sphere_store, RESOLUTION, 32, np.random.default_rng(0))
     parameters = override_fields(
-        parameters,
-        camera={"leak_width": 0, "edge_smear": 0},
-        background={"has_floor": 0, "has_wall": 0},
-        noise={"outlier_count": 0},
+        sample_parameters(sphere_store, 24, 32, 1, np.random.default_rng(0), SINGLE_GRID_MIX),
+        views={"max_error": 0.05},
+        layout={"floor_radius": 0},
+        cloud={"outlier_count": 0},
     )
     shapes = ShapeTensors(*(tensor[[0] * 32] for tensor in sphere_store.tensors))
-    batch = build_batch(shapes, parameters, RESOLUTION)
-    assert batch.sdf[batch.features[..., 0] > 0].abs().quantile(0.99) < 1.2
+    batch = build_batch(shapes, parameters, 24)
+    assert batch.sdf[batch.features[..., 0] > 0].abs().quantile(0.95) < 1.2
     logits, log_distances = compute_occupancy(batch.sdf).logit(1e-6), (batch.sdf.abs() + 0.25).log()
     exact = Prediction(logits, log_distances, batch.up, batch.sensor_direction)
     assert compute_losses(exact, batch).compute_total() == pytest.approx(0, abs=1e-3)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from shapefill.completion.preprocessing import PreprocessedScan
 from shapefill.completion.result import Completion
 from shapefill.geometry.shape import Shape
+from shapefill.priors.base import PriorBackend
 from shapefill.priors.octree.config import OctreePrior
 from shapefill.priors.octree.inference.normalization import has_enough_points
 from shapefill.priors.octree.inference.recognition import recognize_registered_scan
@@ -13,7 +14,7 @@ from shapefill.progress import Progress
 
 
 @dataclass(frozen=True)
-class OctreeBackend:
+class OctreeBackend(PriorBackend):
     """Registers a scan to the prior's labeled templates, then predicts one SDF per part."""
 
     prior: OctreePrior

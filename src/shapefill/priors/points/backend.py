@@ -8,6 +8,7 @@ from shapefill.completion.preprocessing import PreprocessedScan
 from shapefill.completion.result import Completion
 from shapefill.errors import InputError, NoFit
 from shapefill.geometry.shape import Shape
+from shapefill.priors.base import PriorBackend
 from shapefill.priors.points.config import PointsPrior
 from shapefill.priors.points.inference.registration import (
     RegistrationResult,
@@ -35,7 +36,7 @@ LOG_ODDS_CACHE = WeakKeyDictionary[PreprocessedScan, dict[str, float]]()
 
 
 @dataclass(frozen=True)
-class PointsBackend:
+class PointsBackend(PriorBackend):
     """Registers a scan to the prior's templates, then samples point clouds around it."""
 
     prior: PointsPrior

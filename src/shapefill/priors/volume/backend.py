@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from shapefill.completion.options import Options
 from shapefill.completion.preprocessing import NormalizedCloud, PreprocessedScan
 from shapefill.completion.result import Completion
+from shapefill.errors import InputError, NoFit
 from shapefill.geometry.shape import Shape
+from shapefill.priors.base import PriorBackend
 from shapefill.priors.volume.config import VolumePrior
 from shapefill.priors.volume.inference.completion import (
     complete_clouds,
@@ -16,7 +18,7 @@ from shapefill.progress import Progress
 
 
 @dataclass(frozen=True)
-class VolumeBackend:
+class VolumeBackend(PriorBackend):
     """Predicts the occupancy around a scan. It has no templates, so it scores no scan."""
 
     prior: VolumePrior
@@ -26,6 +28,15 @@ class VolumeBackend:
 
     def complete_scan(self, scan: PreprocessedScan) -> Completion:
         return self.complete_clouds([scan.cloud], scan.options)[0]
+
+    def complete_scans(
+        self, scans: Sequence[PreprocessedScan]
+    ) -> list[Completion | InputError | NoFit]:
+        return (
+            [*self.complete_clouds([scan.cloud for scan in scans], scans[0].options)]
+            if scans
+            else []
+        )
 
     def complete_clouds(
         self, clouds: Sequence[NormalizedCloud], options: Options

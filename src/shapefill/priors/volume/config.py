@@ -28,6 +28,7 @@ SPEC = PriorSpec(
     unsupported_options={"parts": "has no parts"},
     metadata_type=VolumeMetadata,
     array_types={},
+    is_general=True,
     backend="shapefill.priors.volume.backend:VolumeBackend",
     training=TrainingSpec(
         function="shapefill.priors.volume.training.train:train_prior",

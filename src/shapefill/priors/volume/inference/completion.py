@@ -18,7 +18,7 @@ from shapefill.models.devices import select_device
 from shapefill.priors.networks import get_network
 from shapefill.priors.volume.config import SURFACE_OFFSET, VolumePrior
 from shapefill.priors.volume.inference.frames import GridFrame
-from shapefill.priors.volume.inference.occupancy import Occupancy, mask_free_space
+from shapefill.priors.volume.inference.occupancy import Occupancy, sample_views
 from shapefill.priors.volume.inference.posterior import infer_means, sample_occupancy
 from shapefill.priors.volume.model.denoiser import VolumeDenoiser
 from shapefill.progress import Progress
@@ -40,7 +40,7 @@ def complete_clouds(
     network, rng = get_denoiser(prior, options.device), np.random.default_rng(options.seed)
     options.progress("completing", 0.2)
     completions = []
-    for cloud, mean in zip(clouds, infer_means(network, clouds), strict=True):
+    for cloud, mean in infer_means(network, clouds):
         samples = []
         for index in range(options.samples):
             options.progress("sampling", index / options.samples)
@@ -58,9 +58,10 @@ def build_completion(
     samples: list[Completion],
 ) -> Completion:
     """Return the solid of `probability`, which is `mean`'s own or a sample in its frame."""
-    if cloud.views:
+    if cloud.views and not prior.architecture.get("has_view_inputs"):
         # The solid is dilated, so it may reach a little way into free space.
-        is_free = mask_free_space(cloud, mean.frame, len(probability))
+        clearances = sample_views(cloud, mean.frame, len(probability))[0]
+        is_free = (clearances > 1).any(axis=0).reshape(probability.shape)
         probability = np.where(ndimage.minimum_filter(is_free, 3), 0, probability)
     intercept, slope = prior.metadata.uncertainty_weights
     to_scan = np.linalg.inv(mean.frame.to_grid @ cloud.frame)

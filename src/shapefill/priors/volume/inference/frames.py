@@ -8,10 +8,12 @@ from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from shapefill.geometry.arrays import Array, Points
+from shapefill.geometry.planes import Plane
 from shapefill.geometry.transforms import (
     build_similarity,
     build_z_rotation,
     compute_box_center,
+    get_rotation,
     get_scale,
 )
 from shapefill.registration.search import SIZE_TOLERANCE, RegistrationHints
@@ -37,11 +39,23 @@ def build_box_transform(center: Array, half_size: float, rotation: Array) -> Arr
     return build_similarity(rotation, 1 / half_size, -center / half_size)
 
 
-def build_initial_frame(points: Points, hints: RegistrationHints) -> GridFrame:
-    """Return a frame on the axes of (n, 3) `points`, with room for the rest of the object."""
+def build_initial_frame(points: Points, hints: RegistrationHints, plane: Plane | None) -> GridFrame:
+    """Return a frame around (n, 3) `points`, with room for the rest of the object.
+
+    It reaches down to `plane`, and has the axes of the hints' pose if there is one.
+    """
+    rotation = np.eye(3)
+    if hints.initial_pose is not None:
+        rotation = get_rotation(hints.initial_pose).T
+        if hints.upright:
+            rotation = build_z_rotation(np.array(-np.arctan2(rotation[0, 1], rotation[0, 0])))
+    if plane is not None:
+        points = np.vstack([points, points - np.outer(plane.compute_heights(points), plane.normal)])
+    points = points @ rotation.T
     center = compute_box_center(points)
     half_size = INITIAL_MARGIN * float(np.linalg.norm(points - center, axis=1).max())
-    return GridFrame(build_box_transform(center, half_size, np.eye(3)), False, hints.upright)
+    is_upright = hints.upright or hints.initial_pose is not None
+    return GridFrame(build_box_transform(center, half_size, rotation), False, is_upright)
 
 
 @cache

@@ -12,15 +12,18 @@ from shapefill.completion.preprocessing import NormalizedCloud
 from shapefill.diffusion.solver import Denoiser
 from shapefill.geometry.arrays import Array, Points
 from shapefill.geometry.transforms import get_scale, transform_points
-from shapefill.geometry.views import compute_clearance
 from shapefill.models.devices import autocast
 from shapefill.priors.volume.inference.frames import GridFrame
 from shapefill.priors.volume.model.denoiser import Prediction, VolumeDenoiser
-from shapefill.priors.volume.model.encoding import build_voxel_centers, encode_scan
+from shapefill.priors.volume.model.encoding import (
+    COVERAGE_WIDTH,
+    build_voxel_centers,
+    encode_scan,
+    encode_views,
+)
 
-MAX_SCAN_POINTS = 12_000
+MAX_SCAN_POINTS = 20_000
 MAX_BATCH_VOXELS = 8 * 32**3  # larger batches are no faster on a CPU
-MIN_CLEARANCE = 1.0  # voxels in front of the measured depth from which space is free
 
 
 class Occupancy(NamedTuple):
@@ -45,15 +48,18 @@ class Occupancy(NamedTuple):
         return ndimage.map_coordinates(self.probability, voxels.T, order=1)
 
 
-def mask_free_space(cloud: NormalizedCloud, frame: GridFrame, grid_size: int) -> Array:
-    """Return the (n, n, n) mask of the voxels that the rays of the cloud's depth image crossed."""
-    if not cloud.views:
-        return np.zeros((grid_size,) * 3, bool)
+def sample_views(cloud: NormalizedCloud, frame: GridFrame, grid_size: int) -> list[Array]:
+    """Return the (views, n³) arguments of `encode_views` for the cloud's depth views."""
     to_scan = np.linalg.inv(frame.to_grid @ cloud.frame)
-    centers = build_voxel_centers(grid_size).view(-1, 3).numpy()
-    clearance = compute_clearance(cloud.views, transform_points(to_scan, centers))
-    voxel_size = 2 / grid_size * get_scale(to_scan)
-    return (clearance > MIN_CLEARANCE * voxel_size).reshape((grid_size,) * 3)
+    centers = transform_points(to_scan, build_voxel_centers(grid_size).view(-1, 3).numpy())
+    voxel_size, rows = 2 / grid_size * get_scale(to_scan), []
+    for view in cloud.views:
+        pixels, is_inside, clearances = view.sample_rays(centers)
+        distance = np.linalg.norm(to_scan[:3, 3] - view.position)
+        width = COVERAGE_WIDTH * voxel_size * view.camera.focal_length / distance
+        coverage = view.sample_coverage(pixels, width)
+        rows.append((clearances / voxel_size, coverage, is_inside & (view.mask is not None)))
+    return [np.stack(values) for values in zip(*rows, strict=True)]
 
 
 def encode_cloud(
@@ -66,18 +72,28 @@ def encode_cloud(
         return torch.as_tensor(np.asarray(values), dtype=torch.float32, device=device)[None]
 
     points = np.empty((0, 3)) if cloud is None else cloud.points[:MAX_SCAN_POINTS]
-    sensor = None if cloud is None else cloud.hints.sensor
-    has_depth = cloud is not None and bool(cloud.views)
-    is_free = mask_free_space(cloud, frame, grid_size) if cloud else np.zeros(grid_size**3)
+    sensor, views = (cloud.hints.sensor, cloud.views) if cloud else (None, ())
+    view_features = to_batch(np.zeros((grid_size**3, 3)))
+    if cloud and views:
+        clearances, coverage, is_inside = map(to_batch, sample_views(cloud, frame, grid_size))
+        view_features = encode_views(clearances, coverage, is_inside > 0)
+    heights = np.full(grid_size**3, np.inf)
+    if cloud and cloud.support_plane:
+        centers = build_voxel_centers(grid_size).view(-1, 3).numpy()
+        heights = cloud.support_plane.transform(frame.to_grid).compute_heights(centers)
     features = encode_scan(
         to_batch(transform_points(frame.to_grid, points)),
         to_batch(np.ones(len(points))) > 0,
         to_batch(transform_points(frame.to_grid, np.ones((1, 3)) if sensor is None else sensor)[0]),
         to_batch(sensor is not None),
-        to_batch(is_free.ravel()),
-        grid_size,
+        view_features,
+        to_batch(heights * grid_size / 2),
     )
-    return features, to_batch([frame.is_fitted, frame.is_upright, sensor is not None, has_depth])
+    # A network without view inputs knows free space only together with a single sensor.
+    has_views = bool(views) and (network.has_view_inputs or sensor is not None)
+    flags = [frame.is_fitted, frame.is_upright, sensor is not None, has_views]
+    flags += [any(view.mask is not None for view in views), len(views) > 1]
+    return features, to_batch(flags)
 
 
 @torch.inference_mode()

@@ -13,6 +13,7 @@ from shapefill.diffusion.solver import build_karras_sigmas, sample_dpmpp_2m
 from shapefill.geometry.arrays import Array
 from shapefill.geometry.transforms import build_similarity, get_rotation
 from shapefill.priors.volume.inference.frames import (
+    MIN_UP_LENGTH,
     MIRRORS,
     UP_ROTATIONS,
     GridFrame,
@@ -27,25 +28,43 @@ UP_TEMPERATURE = 0.05  # of the expected IoU, which weights the hypotheses of up
 SAMPLE_STEPS, MAX_SIGMA, MIN_SIGMA = 8, 100.0, 2.0
 
 
-def infer_means(network: VolumeDenoiser, clouds: Sequence[NormalizedCloud]) -> list[Occupancy]:
-    """Return the posterior mean of each cloud, on a grid fitted to its complete shape.
+def infer_means(
+    network: VolumeDenoiser, clouds: Sequence[NormalizedCloud]
+) -> list[tuple[NormalizedCloud, Occupancy]]:
+    """Return each cloud with the hints that conditioned it, and its posterior mean.
 
     The first pass runs on a grid around the scan. Each later pass runs on the axes and the box of
     the previous prediction.
     """
     size = network.framing_grid_size
-    frames = [build_initial_frame(cloud.points, cloud.hints) for cloud in clouds]
+    clouds = [drop_wall_hints(network, cloud) for cloud in clouds]
+    if not network.has_view_inputs:
+        clouds = [replace(cloud, support_plane=None) for cloud in clouds]
+    frames = [build_initial_frame(c.points, c.hints, c.support_plane) for c in clouds]
     means = predict_means(network, clouds, frames, size)
     means = predict_means(network, clouds, list(map(refit_frame, clouds, means, strict=True)), size)
     clouds = list(map(add_estimated_sensor, clouds, means, strict=True))
     frames = list(map(refit_frame, clouds, means, strict=True))
     if not network.has_two_grids:
-        return [predict_ensemble(network, *pair) for pair in zip(clouds, frames, strict=True)]
+        return [(c, predict_ensemble(network, c, f)) for c, f in zip(clouds, frames, strict=True)]
     frames = [
         frame if frame.is_upright else refit_frame(cloud, predict_ensemble(network, cloud, frame))
         for cloud, frame in zip(clouds, frames, strict=True)
     ]
-    return predict_means(network, clouds, frames, network.grid_size)
+    return list(zip(clouds, predict_means(network, clouds, frames, network.grid_size), strict=True))
+
+
+def drop_wall_hints(network: VolumeDenoiser, cloud: NormalizedCloud) -> NormalizedCloud:
+    """Return `cloud` without an inferred up and its plane, if the object is upright along it."""
+    if not cloud.is_up_inferred:
+        return cloud
+    unhinted = replace(cloud, hints=cloud.hints._replace(upright=False), support_plane=None)
+    frame = build_initial_frame(cloud.points, unhinted.hints, None)
+    for _ in range(2):
+        (mean,) = predict_means(network, [unhinted], [frame], network.framing_grid_size)
+        frame = refit_frame(unhinted, mean)._replace(is_upright=False)
+    up = mean.up @ get_rotation(mean.frame.to_grid)
+    return unhinted if np.linalg.norm(up[:2]) > MIN_UP_LENGTH else cloud
 
 
 def refit_frame(cloud: NormalizedCloud, mean: Occupancy) -> GridFrame:
@@ -54,7 +73,7 @@ def refit_frame(cloud: NormalizedCloud, mean: Occupancy) -> GridFrame:
 
 def add_estimated_sensor(cloud: NormalizedCloud, mean: Occupancy) -> NormalizedCloud:
     """Return `cloud` with a sensor, if it had none and one viewpoint explains it."""
-    if cloud.hints.sensor is not None:
+    if cloud.hints.sensor is not None or cloud.views:
         return cloud
     direction = mean.sensor_direction @ get_rotation(mean.frame.to_grid)
     return replace(cloud, hints=cloud.hints._replace(sensor=estimate_sensor(cloud.even, direction)))

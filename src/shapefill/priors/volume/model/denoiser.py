@@ -83,7 +83,7 @@ class VolumeDenoiser(nn.Module):
         Parameters
         ----------
         features
-            (batch, n, n, n, 11) from `encode_scan`, `encode_views` and `encode_support`.
+            (batch, n, n, n, 11) from `encode_scan`.
         noisy
             (batch, n, n, n) 2 × occupancy + σε; ignored where `sigma` is 0.
         sigma

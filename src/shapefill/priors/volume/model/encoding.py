@@ -94,10 +94,10 @@ def encode_scan(
     is_valid: Tensor,
     sensor: Tensor,
     has_sensor: Tensor,
-    is_free: Tensor,
-    grid_size: int,
+    views: Tensor,
+    heights: Tensor,
 ) -> Tensor:
-    """Return the (batch, n, n, n, `SCAN_FEATURE_COUNT`) scan features, where n is `grid_size`.
+    """Return the (batch, n, n, n, 11) features: hits, rays, `views` and the support plane.
 
     Parameters
     ----------
@@ -105,12 +105,15 @@ def encode_scan(
         (batch, m, 3) coordinates in the grid's frame, and the (batch, m) mask of those in use.
     sensor, has_sensor
         (batch, 3) positions in the grid's frame, and the (batch,) mask of those that are known.
-    is_free
-        The (batch, n³) mask of the voxels that rays to the background crossed.
+    views, heights
+        From `encode_views`, and the (batch, n³) voxels above the support plane, or infinity.
     """
-    rays = encode_rays(points, is_valid, sensor, is_free, grid_size)
-    hits = encode_hits(points, is_valid, grid_size)
-    return torch.cat([hits, rays * has_sensor.view(-1, 1, 1, 1, 1)], 4)
+    size = round(heights.shape[1] ** (1 / 3))
+    is_free = views[..., 0] > 0.25  # by over one voxel
+    rays = encode_rays(points, is_valid, sensor, is_free, size) * has_sensor.view(-1, 1, 1, 1, 1)
+    support = 0.5 - 0.5 * heights.sign() * (1 - 2 / (heights.abs() + 2))
+    context = torch.cat([views, support[..., None]], 2).unflatten(1, (size,) * 3)
+    return torch.cat([encode_hits(points, is_valid, size), rays, context], 4)
 
 
 def encode_views(clearances: Tensor, coverage: Tensor, is_inside: Tensor) -> Tensor:
@@ -132,13 +135,3 @@ def encode_views(clearances: Tensor, coverage: Tensor, is_inside: Tensor) -> Ten
     inside, outside = coverage * is_inside, (1 - coverage) * visibility * is_inside
     agreement = inside.sum(1) / (inside + outside).sum(1).clamp(min=1)
     return 0.5 * torch.stack([state * (state > -2), agreement, outside.amax(1)], 2)
-
-
-def mask_free_voxels(view_features: Tensor) -> Tensor:
-    """Return the mask of the voxels that are over one voxel in front of a measured surface."""
-    return view_features[..., 0] > 0.25
-
-
-def encode_support(heights: Tensor) -> Tensor:
-    """Return (batch, n³, 1) for `heights` in voxels above the support plane, or infinite ones."""
-    return 0.5 - 0.5 * (heights.sign() * (1 - 2 / (heights.abs() + 2)))[..., None]

@@ -10,26 +10,16 @@ from shapefill.priors.volume.model.encoding import (
     NO_HIT,
     build_voxel_centers,
     encode_scan,
-    encode_support,
     encode_views,
-    mask_free_voxels,
 )
 from shapefill.priors.volume.training.carving import SDF_HALF_EXTENT, ShapeTensors
+from shapefill.priors.volume.training.clouds import corrupt_scan, crop_scan
 from shapefill.priors.volume.training.parameters import (
-    MAX_OUTLIER_COUNT,
-    CloudBatchParameters,
+    BatchParameters,
     FrameParameters,
     ShapeParameters,
-    ViewBatchParameters,
 )
-from shapefill.priors.volume.training.resolution import Resolution
-from shapefill.priors.volume.training.scanner import Scan, simulate_scan
-from shapefill.priors.volume.training.scene import (
-    add_background,
-    apply_matrices,
-    build_object,
-    warp_height,
-)
+from shapefill.priors.volume.training.surfaces import build_object, warp_height
 from shapefill.priors.volume.training.tabletop import sample_views, simulate_views
 
 MIN_HALF_SIZE = 0.6
@@ -55,88 +45,51 @@ class GridTransform(NamedTuple):
     half_size: Tensor  # (batch, 1, 1)
 
     def map_to_grid(self, points: Tensor) -> Tensor:
-        return (apply_matrices(self.rotation, points) - self.center) / self.half_size
+        return (points @ self.rotation.mT - self.center) / self.half_size
 
     def map_to_world(self, points: Tensor) -> Tensor:
-        return apply_matrices(self.rotation.mT, points * self.half_size + self.center)
+        return (points * self.half_size + self.center) @ self.rotation
 
 
-type Parameters = CloudBatchParameters | ViewBatchParameters
-
-
-def build_cloud_batch(
-    shapes: ShapeTensors, parameters: CloudBatchParameters, resolution: Resolution
-) -> Batch:
-    """Return the clouds that `parameters` describe. `shapes` has one row for each."""
-    target, camera = (
-        build_object(shapes.points, shapes.normals, parameters.shape),
-        parameters.camera,
+def build_batch(shapes: ShapeTensors, parameters: BatchParameters, grid_size: int) -> Batch:
+    """Return the examples that `parameters` describe. `shapes` has one row for each."""
+    shape, frame, condition, layout, cameras, cloud = parameters
+    target = build_object(shapes.points, shapes.normals, shape)
+    views = simulate_views(target, layout, cameras, grid_size)
+    points, is_whole = torch.cat([target.points, views.points], 1), cloud.is_whole[:, None]
+    is_valid = torch.cat([target.is_present & is_whole, views.is_hit & ~is_whole], 1)
+    is_valid = crop_scan(points, is_valid, cloud)
+    is_accurate = is_valid & torch.cat([target.is_present, views.is_accurate], 1)
+    transform = fit_grid_transform(
+        target.points, points, is_accurate, views.floor_height, parameters
     )
-    scene = add_background(target, parameters.background, resolution.background_point_count)
-    scan, floor_height = simulate_scan(scene, parameters, resolution), target.points[..., 2].amin(1)
-    inliers = Scan(*(tensor[:, :-MAX_OUTLIER_COUNT] for tensor in scan))
-    scanned = Scan(target.points, scan.is_valid[:, : target.points.shape[1]])
-    transform = fit_grid_transform(target.points, scanned, inliers, floor_height, parameters)
-    sensor = camera.positions[:, 0] * (camera.is_active.sum(1, keepdim=True) == 1)
-    no_views = floor_height.new_zeros(len(sensor), resolution.grid_size**3, 3)
-    flags = floor_height.new_zeros(len(sensor), 3)
-    return assemble_batch(
-        shapes, scan, sensor, floor_height, no_views, flags, transform, parameters
+    points, is_valid = corrupt_scan(points, is_valid, cloud)
+
+    centers = transform.map_to_world(build_voxel_centers(grid_size, points.device).view(1, -1, 3))
+    voxel_size = transform.half_size * 2 / grid_size
+    clearances, coverage, is_inside = sample_views(views, cameras, centers)
+    clearances = torch.where(condition.has_depth[:, None, None], clearances / voxel_size, torch.nan)
+    plane = torch.where(
+        condition.has_support, views.floor_height + condition.support_error, -torch.inf
     )
-
-
-def build_view_batch(
-    shapes: ShapeTensors, parameters: ViewBatchParameters, resolution: Resolution
-) -> Batch:
-    """Return the depth views that `parameters` describe. `shapes` has one row for each."""
-    target, cameras = (
-        build_object(shapes.points, shapes.normals, parameters.shape),
-        parameters.views,
+    sensor, has_several = transform.map_to_grid(cameras.positions)[:, 0], len(coverage[0]) > 1
+    features = encode_scan(
+        transform.map_to_grid(points),
+        is_valid,
+        sensor,
+        condition.has_sensor,
+        encode_views(clearances, coverage, is_inside & condition.has_mask[:, None, None]),
+        (centers[..., 2] - plane[:, None]) / voxel_size[:, 0],
     )
-    views = simulate_views(target, parameters.layout, cameras, resolution.grid_size)
-    scan, inliers = Scan(views.points, views.is_hit), Scan(views.points, views.is_accurate)
-    transform = fit_grid_transform(target.points, inliers, inliers, views.floor_height, parameters)
-    centers = build_voxel_centers(resolution.grid_size, views.points.device).view(1, -1, 3)
-    clearances, coverage, is_inside = sample_views(views, cameras, transform.map_to_world(centers))
-    clearances = clearances / (transform.half_size * 2 / resolution.grid_size)
-    features = encode_views(clearances, coverage, is_inside & cameras.has_mask[:, None, None])
-    has_views, has_several = torch.ones_like(cameras.has_mask), cameras.positions.shape[1] > 1
-    flags = torch.stack([has_views, cameras.has_mask, has_views & has_several], 1)
-    sensor = cameras.positions[:, 0] * (not has_several)
-    return assemble_batch(
-        shapes, scan, sensor, views.floor_height, features, flags, transform, parameters
-    )
-
-
-def assemble_batch(
-    shapes: ShapeTensors,
-    scan: Scan,
-    sensor: Tensor,
-    floor_height: Tensor,
-    view_features: Tensor,
-    view_flags: Tensor,
-    transform: GridTransform,
-    parameters: Parameters,
-) -> Batch:
-    """Return the inputs and targets. A (batch, 3) `sensor` of 0 is that of no single viewpoint."""
-    frame, condition = parameters.frame, parameters.condition
-    size = round(view_features.shape[1] ** (1 / 3))
-    centers = transform.map_to_world(build_voxel_centers(size, sensor.device).view(1, -1, 3))
-    voxel_size = transform.half_size[:, 0] * 2 / size
-    grid_sensor = transform.map_to_grid(sensor[:, None])[:, 0]
-    points, is_free = transform.map_to_grid(scan.points), mask_free_voxels(view_features)
-    features = encode_scan(points, scan.is_valid, grid_sensor, condition.has_sensor, is_free, size)
-    plane = torch.where(condition.has_support, floor_height + condition.support_error, -torch.inf)
-    support = encode_support((centers[..., 2] - plane[:, None]) / voxel_size)
-    flags = torch.stack([frame.is_fitted, frame.has_up, condition.has_sensor], 1)
-    sdf = sample_sdfs(shapes.sdfs, centers, parameters.shape) / voxel_size
+    flags = [frame.is_fitted, frame.has_up, condition.has_sensor, condition.has_depth]
+    flags += [condition.has_mask, condition.has_depth & has_several]
     return Batch(
-        torch.cat([features, torch.cat([view_features, support], 2).unflatten(1, (size,) * 3)], 4),
-        flags=torch.cat([flags, view_flags], 1).float(),
+        features,
+        flags=torch.stack(flags, 1).float(),
         sigma=condition.sigma,
-        sdf=sdf.view(-1, size, size, size),
+        sdf=(sample_sdfs(shapes.sdfs, centers, shape) / voxel_size[:, 0]).view(features.shape[:4]),
         up=frame.rotation[:, :, 2],
-        sensor_direction=functional.normalize(grid_sensor, dim=1) * sensor.any(1, keepdim=True),
+        sensor_direction=functional.normalize(sensor, dim=1) * (~is_whole & (not has_several)),
     )
 
 
@@ -158,26 +111,28 @@ def perturb_box(shape_box: Tensor, scanned_box: Tensor, frame: FrameParameters) 
 
 
 def fit_grid_transform(
-    shape_points: Tensor, scanned: Scan, inliers: Scan, floor_height: Tensor, parameters: Parameters
+    shape_points: Tensor,
+    points: Tensor,
+    is_valid: Tensor,
+    floor_height: Tensor,
+    parameters: BatchParameters,
 ) -> GridTransform:
-    """Return a grid around the box of the complete `shape_points`, or around a scan's `inliers`.
+    """Return a grid around the box of the complete `shape_points`, or around the valid `points`.
 
-    `scanned` is the part of the shape that the scan shows. A grid around a scan also holds its
-    projection onto a known support plane.
+    A grid around a scan also holds its projection onto a known support plane.
     """
     frame, has_support = parameters.frame, parameters.condition.has_support
-    rotated = apply_matrices(frame.rotation, shape_points)
-    shape_box = torch.stack([rotated.amin(1), rotated.amax(1)], 1)
-    is_empty = ~scanned.is_valid.any(1)
-    scanned_box = compute_boxes(apply_matrices(frame.rotation, scanned.points), scanned.is_valid)
+    shape_box = torch.stack((shape_points @ frame.rotation.mT).aminmax(dim=1), 1)
+    is_empty = ~is_valid.any(1)
+    scanned_box = compute_boxes(points @ frame.rotation.mT, is_valid)
     scanned_box = scanned_box.clamp(shape_box[:, :1], shape_box[:, 1:])
     scanned_box = torch.where(is_empty[:, None, None], shape_box, scanned_box)
     lower, upper = perturb_box(shape_box, scanned_box, frame).unbind(1)
 
-    footprint = inliers.points.clone()
+    footprint = points.clone()
     footprint[..., 2] = floor_height[:, None]
-    points = apply_matrices(frame.rotation, torch.cat([inliers.points, footprint], 1))
-    is_valid = torch.cat([inliers.is_valid, inliers.is_valid & has_support[:, None]], 1)
+    points = torch.cat([points, footprint], 1) @ frame.rotation.mT
+    is_valid = torch.cat([is_valid, is_valid & has_support[:, None]], 1)
     scan_center = compute_boxes(points, is_valid).mean(1)
     radii = (points - scan_center[:, None]).norm(dim=2) * is_valid
 
@@ -190,9 +145,7 @@ def fit_grid_transform(
 
 def sample_sdfs(sdfs: Tensor, points: Tensor, shape: ShapeParameters) -> Tensor:
     """Return the (batch, m) signed distances of (batch, m, 3) `points`, in the world frame."""
-    local = warp_height(
-        apply_matrices(shape.to_shape, points), shape.half_height, -shape.height_warp
-    )
+    local = warp_height(points @ shape.to_shape.mT, shape.half_height, -shape.height_warp)
     clamped = local.clamp(-SDF_SAMPLE_LIMIT, SDF_SAMPLE_LIMIT)
     coordinates = (clamped / SDF_HALF_EXTENT).flip(2)[:, None, None]  # in the order z, y, x
     values = functional.grid_sample(

@@ -1,4 +1,4 @@
-"""The distribution of training clouds: samplers of each group of `CloudBatchParameters`."""
+"""The distribution of training examples: samplers of each group of `BatchParameters`."""
 
 import math
 from collections.abc import Sequence
@@ -11,6 +11,7 @@ from numpy.random import Generator
 from numpy.typing import ArrayLike
 from scipy.spatial.transform import Rotation
 from torch import Tensor
+from torch.nn import functional
 
 from shapefill.geometry.transforms import build_z_rotation
 from shapefill.priors.volume.inference.frames import CUBE_ROTATIONS
@@ -19,22 +20,18 @@ from shapefill.priors.volume.training.parameters import (
     CUT_SAMPLE_COUNT,
     HOLE_COUNT,
     MAX_OUTLIER_COUNT,
-    VIEW_COUNT,
-    BackgroundParameters,
-    CameraParameters,
-    CloudBatchParameters,
+    BatchParameters,
+    CloudParameters,
     ConditionParameters,
-    CropParameters,
     FrameParameters,
-    NoiseParameters,
+    LayoutParameters,
     ShapeParameters,
+    ViewParameters,
 )
-from shapefill.priors.volume.training.resolution import Resolution
 from shapefill.priors.volume.training.store import ShapeStore
 
-MODE_PROBABILITIES = (0.50, 0.17, 0.15, 0.07, 0.06, 0.05)  # in the order of `ScanModes`
 QUARTER_ROTATIONS = build_z_rotation(np.arange(4) * np.pi / 2).round()
-DENSE_SCAN_POINT_COUNT = 16_384
+MAX_POINT_COUNT = 20_000
 
 
 class TaskMix(NamedTuple):
@@ -48,21 +45,6 @@ class TaskMix(NamedTuple):
 SINGLE_GRID_MIX = TaskMix(fitted_frame=0.7, known_up=0.6, noisy_input=0.15)
 FRAMING_GRID_MIX = TaskMix(fitted_frame=0.5, known_up=0.35, noisy_input=0)
 FULL_GRID_MIX = TaskMix(fitted_frame=1, known_up=0.75, noisy_input=0.18)
-
-
-class ScanModes(NamedTuple):
-    """(batch,) masks, of which exactly one is set for each example."""
-
-    is_view: Tensor
-    is_multi_view: Tensor
-    is_cut: Tensor
-    has_large_holes: Tensor
-    is_lidar: Tensor
-    is_empty: Tensor
-
-    @property
-    def has_one_camera(self) -> Tensor:
-        return self.is_view | self.is_lidar
 
 
 @dataclass(frozen=True)
@@ -96,163 +78,154 @@ def select_matrices(mask: Tensor, if_set: Tensor, otherwise: Tensor) -> Tensor:
     return torch.where(mask[:, None, None], if_set, otherwise)
 
 
-def sample_cloud_parameters(
+def sample_parameters(
     store: ShapeStore,
-    resolution: Resolution,
+    grid_size: int,
     batch_size: int,
+    view_count: int,
     rng: Generator,
-    mix: TaskMix = SINGLE_GRID_MIX,
-) -> CloudBatchParameters:
-    """Return the parameters of `batch_size` examples of the shapes in `store`, on the CPU."""
+    mix: TaskMix,
+) -> BatchParameters:
+    """Return the parameters of `batch_size` examples with `view_count` views each, on the CPU."""
     sampler = BatchSampler(rng, batch_size)
-    one_hot = sampler.sample_rows(np.eye(len(MODE_PROBABILITIES)), MODE_PROBABILITIES)
-    modes = ScanModes(*one_hot.bool().unbind(1))
-    shape = sample_shape(sampler, store)
-    camera = sample_camera(sampler, modes, resolution)
-    is_above = camera.positions[..., 2].amin(1) >= 0
-    background = sample_background(sampler, modes, shape, camera, is_above)
-    has_floor_points = background.has_floor & ~background.has_mask_border
-    has_support = is_above & ~has_floor_points & ~modes.is_empty & sampler.sample_mask(0.15)
-    has_sensor = modes.has_one_camera & sampler.sample_mask(0.55)
-    is_noisy = modes.is_empty | sampler.sample_mask(mix.noisy_input)
-    return CloudBatchParameters(
-        shape,
+    has_depth, has_table = sampler.sample_mask(0.62), sampler.sample_mask(0.9)
+    is_whole = ~has_depth & sampler.sample_mask(0.33)
+    is_empty, is_single = is_whole & sampler.sample_mask(0.12), view_count == 1
+    is_lidar = ~has_depth & sampler.sample_mask(0.1 * is_single)
+    has_floor = ~has_depth & sampler.sample_mask(0.12)
+    has_support = has_table & ~has_floor & ~is_empty & (has_depth | sampler.sample_mask(0.2))
+    has_support &= sampler.sample_mask(0.88)
+    sigma = sampler.sample_log_uniform(2, 120) * get_sigma_scale(grid_size)
+    condition = ConditionParameters(
+        has_sensor=(has_depth | sampler.sample_mask(0.55)) & ~is_whole & is_single,
+        has_depth=has_depth,
+        has_mask=has_depth & sampler.sample_mask(0.8),
+        has_support=has_support,
+        support_error=sampler.sample_normal(1) * sampler.sample_uniform(0, 0.025),
+        sigma=sigma * (is_empty | sampler.sample_mask(mix.noisy_input)),
+    )
+    views = sample_cameras(sampler, view_count, has_table, has_depth, is_lidar)
+    return BatchParameters(
+        sample_shape(sampler, store, has_depth),
         sample_frame(sampler, mix, has_support),
-        sample_condition(sampler, has_sensor, has_support, is_noisy, resolution),
-        camera,
-        background,
-        sample_crop(sampler, modes),
-        sample_scan_noise(sampler, modes),
+        condition,
+        sample_layout(sampler, views, has_table, has_depth, has_floor),
+        views,
+        sample_cloud(sampler, ~has_depth, is_whole, is_empty),
     )
 
 
-def sample_shape(sampler: BatchSampler, store: ShapeStore) -> ShapeParameters:
-    indices = sampler.rng.choice(
-        len(store.probabilities), sampler.batch_size, p=store.probabilities
+def sample_shape(sampler: BatchSampler, store: ShapeStore, has_depth: Tensor) -> ShapeParameters:
+    """Return stretched shapes. Depth views show more of those that topple, and some that lean."""
+    weights = store.probabilities * 3.0**store.may_topple
+    portable, general = (
+        sampler.rng.choice(len(one), sampler.batch_size, p=one / one.sum())
+        for one in (weights, store.probabilities)
     )
+    indices = np.where(has_depth, portable, general)
     half_extents = to_tensor(store.half_extents[indices])
     scales = sampler.sample_uniform(-0.2, 0.2, 3).exp()
     scales[:, 1] = torch.where(sampler.sample_mask(0.5), scales[:, 0], scales[:, 1])
     scales[sampler.sample_mask(0.3)] = 1
     scales[:, 0] *= sampler.sample_rows([-1, 1])
-    is_toppled = torch.from_numpy(store.may_topple[indices]) & sampler.sample_mask(0.35)
+    may_topple = torch.from_numpy(store.may_topple[indices])
+    is_toppled = may_topple & sampler.sample_mask(0.35)
     rotations = select_matrices(
         is_toppled, sampler.sample_rows(CUBE_ROTATIONS), sampler.sample_rows(QUARTER_ROTATIONS)
     )
     world_extents = ((rotations * scales[:, None]).abs() @ half_extents[..., None])[..., 0]
-    longest = world_extents.amax(1, keepdim=True)
-    scales = scales / longest
+    scales = scales / world_extents.amax(1, keepdim=True)
+    tilts = sampler.sample_normal(0.35, 3) * to_tensor([1, 1, 0])
+    tilts *= (may_topple & has_depth & sampler.sample_mask(0.14))[:, None]
+    rotations = to_tensor(Rotation.from_rotvec(tilts.numpy()).as_matrix()) @ rotations
     return ShapeParameters(
         store_index=torch.from_numpy(indices),
         to_world=rotations * scales[:, None],
         to_shape=(rotations / scales[:, None]).mT.contiguous(),
         distance_scale=scales.abs().prod(1) ** (1 / 3),
-        half_extents=world_extents / longest,
         half_height=half_extents[:, 2],
         height_warp=sampler.sample_uniform(-0.15, 0.15) * sampler.sample_mask(0.4),
     )
 
 
-def sample_camera_positions(sampler: BatchSampler, is_lidar: Tensor) -> Tensor:
-    """Return (batch, 3, 3): a first position, and one to each side of it at the same distance."""
-    spacing = to_tensor([0, 1, -1]) * sampler.sample_uniform(0.5, 2.2, 1)
-    azimuths = sampler.sample_uniform(0, 2 * math.pi, 1) + spacing
-    elevations = torch.where(
-        sampler.sample_mask(0.16, 1),
-        sampler.sample_uniform(-1, 1.25, VIEW_COUNT).clamp(max=0.999).asin(),
-        sampler.sample_uniform(0, math.radians(65), VIEW_COUNT),
-    )
-    elevations[is_lidar] = sampler.sample_uniform(0, math.radians(20), VIEW_COUNT)[is_lidar]
+def sample_cameras(
+    sampler: BatchSampler, count: int, has_table: Tensor, has_depth: Tensor, is_lidar: Tensor
+) -> ViewParameters:
+    """Return cameras that span anything from a short arc to a full circle, some straight above."""
+    arc = sampler.sample_log_uniform(0.5, 12, 1)
+    azimuths = sampler.sample_uniform(0, 2 * math.pi, 1) + arc * sampler.sample_uniform(0, 1, count)
+    degrees = sampler.sample_uniform(8, 58, 1) + sampler.sample_normal(10, count)
+    is_above = sampler.sample_mask(0.15, count)
+    degrees = torch.where(is_above, sampler.sample_uniform(60, 95, count), degrees).clamp(3, 89.5)
+    degrees[is_lidar] = sampler.sample_uniform(1, 20, count)[is_lidar]
+    any_elevations = sampler.sample_uniform(-0.9, 0.99, count).asin()
+    elevations = torch.where(has_table[:, None], degrees.deg2rad(), any_elevations)
     x, y = azimuths.cos() * elevations.cos(), azimuths.sin() * elevations.cos()
-    return torch.stack([x, y, elevations.sin()], 2) * sampler.sample_log_uniform(3, 16, 1, 1)
-
-
-def sample_camera(
-    sampler: BatchSampler, modes: ScanModes, resolution: Resolution
-) -> CameraParameters:
-    has_third_view = modes.is_multi_view & sampler.sample_mask(0.6)
-    is_active = [modes.has_one_camera | modes.is_multi_view, modes.is_multi_view, has_third_view]
-    has_occluder = modes.has_one_camera & sampler.sample_mask(0.25)
-    radius = sampler.sample_uniform(0.25, 1.0) * has_occluder
-    distance = radius + sampler.sample_uniform(-0.25, 0.5)
-    angle = sampler.sample_uniform(0, 2 * math.pi)
-    return CameraParameters(
-        positions=sample_camera_positions(sampler, modes.is_lidar),
-        is_active=torch.stack(is_active, 1),
-        pixel_size=sampler.sample_uniform(0.02, 0.036) * resolution.voxel_scale,
-        min_cosine=sampler.sample_uniform(0, 0.4) * sampler.sample_mask(0.6),
-        occluder=torch.stack([distance * angle.cos(), distance * angle.sin(), radius], 1),
-        leak_width=sampler.sample_log_uniform(0.02, 0.12) * sampler.sample_mask(0.4),
-        leak_distance=sampler.sample_log_uniform(0.1, 1.2),
-        min_coverage=sampler.sample_uniform(0.5, 0.95) * sampler.sample_mask(0.3) * modes.is_view,
-        edge_smear=sampler.sample_log_uniform(0.08, 0.8) * sampler.sample_mask(0.3) * modes.is_view,
-        is_lidar=modes.is_lidar,
-        ring_spacing=sampler.sample_log_uniform(0.05, 0.2),
+    ranges = sampler.sample_log_uniform(4.5, 18, 1) * sampler.sample_uniform(0.85, 1.2, count)
+    errors = sampler.sample_normal(1, count, 3) * sampler.sample_uniform(-0.01, 0.04, 1, 1).relu()
+    angles = sampler.sample_uniform(0, 2 * math.pi, count)
+    offsets = torch.where(sampler.sample_mask(0.2, count), sampler.sample_uniform(0, 1.2, count), 9)
+    severity = torch.where(has_depth, 1, sampler.sample_uniform(-1, 1).relu())
+    return ViewParameters(
+        positions=torch.stack([x, y, elevations.sin()], 2) * ranges[..., None],
+        pose_errors=errors - errors.mean(1, keepdim=True),
+        border=torch.stack([angles.cos(), angles.sin(), offsets], 2),
+        sensor_severity=sampler.sample_uniform(-0.15, 1.3).relu() * severity,
+        mask_severity=sampler.sample_uniform(-1.3, 1.3).relu() * severity,
+        max_error=sampler.sample_log_uniform(0.1, 2),
+        ring_spacing=torch.where(is_lidar, sampler.sample_uniform(2, 6).long(), 1),
     )
 
 
-def sample_background(
+def sample_layout(
     sampler: BatchSampler,
-    modes: ScanModes,
-    shape: ShapeParameters,
-    camera: CameraParameters,
-    is_above: Tensor,
-) -> BackgroundParameters:
-    has_floor = camera.is_active[:, 0] & is_above & sampler.sample_mask(0.15)
-    has_wall = modes.is_view & sampler.sample_mask(0.06)
-    has_mask_border = modes.is_view & is_above & ~has_floor & ~has_wall & sampler.sample_mask(0.33)
-    mask_shift = sampler.sample_normal(1, 3) * sampler.sample_log_uniform(0.02, 0.08, 1)
-    heading, footprint = camera.positions[:, 0, :2], shape.half_extents[:, :2]
-    wall_normal = heading.sign() * (heading.abs() == heading.abs().amax(1, keepdim=True))
-    wall_clearance = sampler.sample_uniform(0, 0.3) * sampler.sample_mask(0.7)
-    floor_margins = sampler.sample_uniform(0.05, 0.6, 1) + sampler.sample_uniform(0, 0.2, 2)
-    return BackgroundParameters(
-        has_floor=has_floor | has_mask_border,
-        floor_half_extents=footprint + floor_margins,
-        floor_center=sampler.sample_uniform(-0.15, 0.15, 2),
-        floor_yaw=sampler.sample_uniform(0, math.pi) * sampler.sample_mask(0.5),
-        is_floor_round=sampler.sample_mask(0.5),
-        has_wall=has_wall | (has_mask_border & sampler.sample_mask(0.3)),
-        wall_normal=wall_normal,
-        wall_distance=(wall_normal.abs() * footprint).sum(1) + wall_clearance,
-        has_mask_border=has_mask_border,
-        mask_shift=mask_shift * has_mask_border[:, None],
+    views: ViewParameters,
+    has_table: Tensor,
+    has_depth: Tensor,
+    has_floor: Tensor,
+) -> LayoutParameters:
+    """Return a first neighbor that is often an occluder, and a second that is sometimes stacked."""
+    heading = torch.atan2(views.positions[:, 0, 1:2], views.positions[:, 0, :1])
+    angles = heading + sampler.sample_normal(1, 2) * to_tensor([0.8, 3])
+    vertical = sampler.sample_rows([[0, 0], [0, -8], [0, 8]], [0.65, 0.25, 0.1])
+    directions = functional.normalize(torch.stack([angles.cos(), angles.sin(), vertical], 2), dim=2)
+    return LayoutParameters(
+        is_present=sampler.sample_mask(0.6, 2) & (has_depth | sampler.sample_mask(0.4))[:, None],
+        directions=directions,
+        distances=sampler.sample_uniform(-0.3, 1.2, 2).relu() * (vertical == 0),
+        scales=sampler.sample_log_uniform(0.45, 1.3, 2),
+        yaws=sampler.sample_uniform(0, 2 * math.pi, 2),
+        table_radius=sampler.sample_log_uniform(1.8, 30) * has_table,
+        wall_distance=sampler.sample_log_uniform(2, 15),
+        clearance=torch.where(sampler.sample_mask(0.6), sampler.sample_uniform(-0.05, 0.15), -9),
+        floor_radius=sampler.sample_uniform(1, 2) * has_floor,
     )
 
 
-def sample_crop(sampler: BatchSampler, modes: ScanModes) -> CropParameters:
+def sample_cloud(
+    sampler: BatchSampler, is_cloud: Tensor, is_whole: Tensor, is_empty: Tensor
+) -> CloudParameters:
+    is_cut = is_whole & sampler.sample_mask(0.7)
     normal_jitter = sampler.sample_normal(1, 3) * sampler.sample_rows([[0.0], [0.1], [0.7]])
-    large_radii = sampler.sample_uniform(0.1, 0.75, HOLE_COUNT) * sampler.sample_mask(
-        0.6, HOLE_COUNT
-    )
-    is_small_hole = sampler.sample_mask(0.3, 1) & sampler.sample_mask(0.7, HOLE_COUNT)
-    small_radii = sampler.sample_uniform(0.03, 0.3, HOLE_COUNT) * is_small_hole
-    point_count = torch.where(
-        sampler.sample_mask(0.5), DENSE_SCAN_POINT_COUNT, sampler.sample_log_uniform(250, 6000)
-    )
-    return CropParameters(
-        is_cut=modes.is_cut,
+    has_holes = (is_whole & ~is_cut)[:, None]
+    radii = sampler.sample_uniform(0.1, 0.75, HOLE_COUNT) * torch.where(has_holes, 1, 0.4)
+    has_holes = has_holes | (is_cloud[:, None] & sampler.sample_mask(0.3, 1))
+    is_sparse = sampler.sample_mask(0.25) | (is_cloud & sampler.sample_mask(0.35))
+    point_count = torch.where(is_sparse, sampler.sample_log_uniform(250, 6000), MAX_POINT_COUNT)
+    max_deviation = sampler.sample_rows([0, 0.008, 0.02], [0.3, 0.55, 0.15]) * is_cloud
+    is_clustered = sampler.sample_mask(0.4, 1)
+    return CloudParameters(
+        is_whole=is_whole,
+        is_cut=is_cut,
         cut_normal=sampler.sample_rows(CUBE_ROTATIONS[:, 0]) + normal_jitter,
         cut_rank=(sampler.sample_uniform(0.42, 0.88) * CUT_SAMPLE_COUNT).long(),
-        hole_radii=torch.where(modes.has_large_holes[:, None], large_radii, small_radii),
-        point_count=point_count * ~modes.is_empty,
-    )
-
-
-def sample_scan_noise(sampler: BatchSampler, modes: ScanModes) -> NoiseParameters:
-    has_outliers = sampler.sample_mask(0.3) & ~modes.is_empty
-    is_clustered = sampler.sample_mask(0.4, 1)
-    # A consumer depth camera's error of 1 to 3 mm is up to 0.06 of a half extent of 5 cm.
-    max_deviation = sampler.sample_rows([0, 0.014, 0.03], [0.25, 0.6, 0.15])
-    ripple_scale = sampler.sample_log_uniform(2, 14, 1, 1)
-    return NoiseParameters(
+        hole_radii=radii * has_holes * sampler.sample_mask(0.65, HOLE_COUNT),
+        point_count=point_count * ~is_empty,
         deviation=sampler.sample_uniform(0, 1) * max_deviation,
-        drift_amplitude=sampler.sample_uniform(0, 0.015) * sampler.sample_mask(0.4),
+        drift_amplitude=sampler.sample_uniform(-0.02, 0.015).relu() * is_cloud,
         drift_frequencies=sampler.sample_normal(3, 3, 3),
         drift_phases=sampler.sample_uniform(0, 2 * math.pi, 3),
-        ripple_amplitude=sampler.sample_log_uniform(0.008, 0.1) * sampler.sample_mask(0.45),
-        ripple_frequencies=sampler.sample_normal(1, 3, 3) * ripple_scale,
-        outlier_count=sampler.sample_log_uniform(1, MAX_OUTLIER_COUNT) * has_outliers,
+        outlier_count=sampler.sample_log_uniform(1, MAX_OUTLIER_COUNT) * sampler.sample_mask(0.25),
         outlier_center=sampler.sample_uniform(-1.3, 1.3, 3) * is_clustered,
         outlier_spread=torch.where(is_clustered, sampler.sample_uniform(0.02, 0.12, 3), 1.0),
     )
@@ -283,15 +256,3 @@ def sample_frame(sampler: BatchSampler, mix: TaskMix, has_support: Tensor) -> Fr
         face_errors=sampler.sample_normal(1, 2, 3) * face_deviation,
         gap_errors=sampler.sample_normal(0.35, 2, 3),
     )
-
-
-def sample_condition(
-    sampler: BatchSampler,
-    has_sensor: Tensor,
-    has_support: Tensor,
-    is_noisy: Tensor,
-    resolution: Resolution,
-) -> ConditionParameters:
-    sigma = sampler.sample_log_uniform(2, 120) * get_sigma_scale(resolution.grid_size)
-    support_error = sampler.sample_normal(1) * sampler.sample_uniform(0, 0.025)
-    return ConditionParameters(has_sensor, has_support, support_error, sigma * is_noisy)

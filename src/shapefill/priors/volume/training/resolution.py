@@ -11,10 +11,8 @@ class Resolution(NamedTuple):
     sdf_size: int  # voxels along a side of a stored SDF
     dense_point_count: int  # surface samples from which the SDF is computed
     point_count: int  # stored surface samples
-    background_point_count: int  # samples of a floor and a wall
     carving_view_count: int
     carving_map_size: int  # pixels along a side
-    depth_map_size: int  # pixels along a side of a simulated camera
 
 
 def derive_resolution(grid_size: int) -> Resolution:
@@ -26,8 +24,6 @@ def derive_resolution(grid_size: int) -> Resolution:
         sdf_size=int(96 * ratio),
         dense_point_count=int(240_000 * ratio**3),
         point_count=int(49_152 * ratio**2),
-        background_point_count=int(12_032 * ratio**2),
         carving_view_count=int(58 * ratio),
         carving_map_size=int(104 * ratio),
-        depth_map_size=int(176 * ratio),
     )

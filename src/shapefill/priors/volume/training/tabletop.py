@@ -21,8 +21,8 @@ from shapefill.priors.volume.training.depth_sensor import (
     mask_measured_pixels,
 )
 from shapefill.priors.volume.training.parameters import LayoutParameters, ViewParameters
-from shapefill.priors.volume.training.scene import Scene
 from shapefill.priors.volume.training.surface_samples import rotate_about_z
+from shapefill.priors.volume.training.surfaces import Surface
 
 IMAGE_WIDTH, PIXELS_PER_VOXEL = 3.84, 3  # the width holds any shape; the voxels are of one side
 SPLAT_BIAS = 0.35  # pixels by which a silhouette of splatted points is too wide
@@ -42,7 +42,7 @@ class DepthViews(NamedTuple):
 
 
 def simulate_views(
-    target: Scene, layout: LayoutParameters, views: ViewParameters, grid_size: int
+    target: Surface, layout: LayoutParameters, views: ViewParameters, grid_size: int
 ) -> DepthViews:
     """Return the views of each `target`, whose neighbors are other shapes of the batch."""
     size, view_count = PIXELS_PER_VOXEL * grid_size, views.positions.shape[1]
@@ -57,8 +57,8 @@ def simulate_views(
     positions, ranges = views.positions[:, :, None, None], expand(views.positions.norm(dim=2))
     rays = forward + (u[..., None] * right + v[..., None] * down) / ranges[..., None]
     own, others = (
-        torch.stack([render_scene(scene, one, size) for one in views.positions.unbind(1)], 1)
-        for scene in (target, neighbors)
+        torch.stack([render_surface(surface, one, size) for one in views.positions.unbind(1)], 1)
+        for surface in (target, neighbors)
     )
     table = (expand(floor_height) - positions[..., 2]) / rays[..., 2].clamp(max=-1e-6)
     table_radii = (positions + table[..., None] * rays)[..., :2].norm(dim=4)
@@ -88,7 +88,8 @@ def simulate_views(
     errors = torch.maximum(nearest - depths, depths - farthest)
     is_hit = masks.view_as(exact) & is_measured & (errors < expand(views.max_error))
     is_hit &= points[..., 2] > expand(floor_height + layout.clearance)
-    is_hit &= torch.rand_like(depths) < expand(views.density)
+    is_hit |= is_measured & (exact == table) & (table_radii < expand(layout.floor_radius))
+    is_hit &= torch.arange(size, device=u.device)[:, None] % expand(views.ring_spacing) == 0
     return DepthViews(
         torch.where(is_measured, depths, torch.nan),
         blur_images(masks.float()).view_as(exact),
@@ -100,14 +101,14 @@ def simulate_views(
     )
 
 
-def arrange_neighbors(target: Scene, layout: LayoutParameters) -> tuple[Scene, Tensor]:
+def arrange_neighbors(target: Surface, layout: LayoutParameters) -> tuple[Surface, Tensor]:
     """Return the neighbors of each `target`, and the (batch,) height of the floor under them all.
 
     A plane separates each neighbor from the target. It stands beside it, under it or on it.
     """
     floor_height, neighbors, is_beside = target.points[..., 2].amin(1), [], []
     for index, direction in enumerate(layout.directions.unbind(1)):
-        shape = Scene(*(tensor.roll(index + 1, 0) for tensor in target))
+        shape = Surface(*(tensor.roll(index + 1, 0) for tensor in target))
         yaw, is_present = layout.yaws[:, index, None], layout.is_present[:, index]
         points = rotate_about_z(shape.points, yaw) * layout.scales[:, index, None, None]
         extent, near_side = (target.points @ direction[..., None]), points @ direction[..., None]
@@ -123,18 +124,18 @@ def arrange_neighbors(target: Scene, layout: LayoutParameters) -> tuple[Scene, T
     for neighbor, stands_on_floor in zip(neighbors, is_beside, strict=True):
         heights = neighbor.points[..., 2]
         heights += ((floor_height - heights.amin(1)) * stands_on_floor)[:, None]
-    return Scene(*(torch.cat(parts, 1) for parts in zip(*neighbors, strict=True))), floor_height
+    return Surface(*(torch.cat(parts, 1) for parts in zip(*neighbors, strict=True))), floor_height
 
 
-def render_scene(scene: Scene, position: Tensor, size: int) -> Tensor:
-    """Return the (batch, size, size) depths of `scene` from (batch, 3) `position`, or `NO_HIT`."""
+def render_surface(surface: Surface, position: Tensor, size: int) -> Tensor:
+    """Return the (batch, size, size) depths from (batch, 3) `position`, or `NO_HIT`."""
     pixel_size = IMAGE_WIDTH / size
     rays = functional.normalize(position, dim=1)[:, None]
-    cosines = scene.normals @ rays.mT
-    outward = (scene.normals - cosines * rays) * ~scene.is_two_sided[..., None]
-    points = scene.points - SPLAT_BIAS * pixel_size * outward
+    cosines = surface.normals @ rays.mT
+    outward = (surface.normals - cosines * rays) * ~surface.is_two_sided[..., None]
+    points = surface.points - SPLAT_BIAS * pixel_size * outward
     projection = project_points(points, position, pixel_size, size)
-    is_drawn = scene.is_present & ((cosines[..., 0] > -0.3) | scene.is_two_sided)
+    is_drawn = surface.is_present & ((cosines[..., 0] > -0.3) | surface.is_two_sided)
     is_drawn &= torch.maximum(projection.u.abs(), projection.v.abs()) < IMAGE_WIDTH / 2
     depths = render_depth(projection, is_drawn, size).view(-1, 1, size, size)
     return dilate_images(-dilate_images(-depths))[:, 0]  # fills the pixels between the points

@@ -15,20 +15,18 @@ from shapefill.priors.networks import build_network, export_weights
 from shapefill.priors.volume.calibration import calibrate_prior
 from shapefill.priors.volume.config import VolumeMetadata, VolumePrior
 from shapefill.priors.volume.model.denoiser import REFERENCE_GRID_SIZE, VolumeDenoiser
-from shapefill.priors.volume.training.batches import Batch, build_cloud_batch, build_view_batch
+from shapefill.priors.volume.training.batches import Batch, build_batch
 from shapefill.priors.volume.training.carving import ShapeTensors
 from shapefill.priors.volume.training.distribution import (
     FRAMING_GRID_MIX,
     FULL_GRID_MIX,
     SINGLE_GRID_MIX,
     TaskMix,
-    sample_cloud_parameters,
+    sample_parameters,
 )
 from shapefill.priors.volume.training.losses import compute_losses, sample_noisy_input
-from shapefill.priors.volume.training.parameters import move_parameters
-from shapefill.priors.volume.training.resolution import Resolution, derive_resolution
+from shapefill.priors.volume.training.resolution import derive_resolution
 from shapefill.priors.volume.training.store import ShapeStore, build_store
-from shapefill.priors.volume.training.view_distribution import sample_view_parameters
 from shapefill.training.collection import split_train_validation
 from shapefill.training.dataset import TrainingSet
 from shapefill.training.distributed import LossFunction
@@ -44,7 +42,7 @@ CPU_SETTINGS, GPU_SETTINGS = OptimizerSettings(16, 3e-3), OptimizerSettings(64, 
 SMALL_ARCHITECTURE = {"grid_size": 32, "widths": (32, 64, 192), "blocks": 6}
 LARGE_ARCHITECTURE = {"grid_size": REFERENCE_GRID_SIZE, "widths": (48, 96, 256), "blocks": 10}
 FRAMING_LOSS_WEIGHT = 0.5
-SINGLE_VIEW_FRACTION, MULTI_VIEW_FRACTION = 0.4, 0.19  # of a batch; the others are clouds
+MULTI_VIEW_FRACTION = 0.25
 VIEW_COUNTS = (2, 2, 3, 3, 4, 6)
 STORE_FRACTION = 0.25  # of the time budget, at most
 CALIBRATION_FRACTION, CALIBRATION_SECONDS = 0.06, (5, 120)
@@ -108,22 +106,18 @@ def select_architecture(settings: dict[str, Any]) -> dict[str, Any]:
 
 
 def simulate_batch(
-    store: ShapeStore, resolution: Resolution, batch_size: int, mix: TaskMix, rng: Generator
+    store: ShapeStore, grid_size: int, batch_size: int, mix: TaskMix, rng: Generator
 ) -> Batch:
-    """Return examples of clouds, of single depth views and of several, on the store's device."""
-    single, multi = (round(f * batch_size) for f in (SINGLE_VIEW_FRACTION, MULTI_VIEW_FRACTION))
-    view_count = int(rng.choice(VIEW_COUNTS))
-
-    def build_examples(build_batch: Any, parameters: Any) -> Batch:
-        parameters = move_parameters(parameters, store.tensors.sdfs.device)
-        shapes = ShapeTensors(*(tensor[parameters.shape.store_index] for tensor in store.tensors))
-        return build_batch(shapes, parameters, resolution)
-
-    clouds = sample_cloud_parameters(store, resolution, batch_size - single - multi, rng, mix)
-    batches = [build_examples(build_cloud_batch, clouds)] + [
-        build_examples(build_view_batch, sample_view_parameters(store, resolution, *size, rng, mix))
-        for size in ((single, 1), (multi, view_count))
-    ]
+    """Return examples with one view and with several, on the device of `store`."""
+    count, device = max(round(MULTI_VIEW_FRACTION * batch_size), 1), store.tensors.sdfs.device
+    batches = []
+    for size, view_count in ((batch_size - count, 1), (count, int(rng.choice(VIEW_COUNTS)))):
+        groups: Any = sample_parameters(store, grid_size, size, view_count, rng, mix)
+        groups = groups._make(
+            group._make(tensor.to(device) for tensor in group) for group in groups
+        )
+        shapes = ShapeTensors(*(tensor[groups.shape.store_index] for tensor in store.tensors))
+        batches.append(build_batch(shapes, groups, grid_size))
     return Batch(*map(torch.cat, zip(*batches, strict=True)))
 
 
@@ -133,8 +127,7 @@ def create_loss_function(
     """Return a function that simulates a batch on each grid of `network`, and returns the loss."""
 
     def compute_grid_loss(grid_size: int, mix: TaskMix) -> Tensor:
-        resolution = derive_resolution(network.grid_size)._replace(grid_size=grid_size)
-        batch = simulate_batch(store, resolution, batch_size, mix, trainer.rng)
+        batch = simulate_batch(store, grid_size, batch_size, mix, trainer.rng)
         with autocast(trainer.device):
             prediction = network(
                 batch.features, sample_noisy_input(batch), batch.sigma, batch.flags

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from shapefill.geometry.arrays import Array, Points
+from shapefill.geometry.views import View
 from shapefill.segmentation.planes import find_planes
 
 CAMERA_PITCH = np.radians(40)  # the middle of the range from level to straight down
@@ -27,19 +28,26 @@ class Viewpoint:
         return np.full(len(points), RANGES_PER_RADIUS * radius)
 
 
-def estimate_viewpoint(sample: Points, sensor: Array | None, up: Array | None) -> Viewpoint:
+def estimate_viewpoint(
+    sample: Points, sensor: Array | None, up: Array | None, view: View | None
+) -> Viewpoint:
     """Return the viewpoint of a frame, from a random (n, 3) `sample` of it and the known hints."""
     if sensor is None and is_sampled_from_origin(sample):
         sensor = np.zeros(3)
     if up is not None:
         return Viewpoint(sensor, up, is_up_known=True)
-    up = np.array([0.0, 0.0, 1.0])
+    up, camera_up = (
+        np.array([0.0, 0.0, 1.0]),
+        -np.array([0, np.cos(CAMERA_PITCH), np.sin(CAMERA_PITCH)]),
+    )
+    if view is not None:
+        return Viewpoint(sensor, view.pose[:3, :3] @ camera_up, is_up_known=False)
     if sensor is not None and not sensor.any():
         forward = np.sign(sample[:, 2].mean())
         # A camera looks along +Z with +Y down (OpenCV), or along -Z with +Y up (OpenGL).
         cosines = forward * sample[:, 2] / (np.linalg.norm(sample, axis=1) + 1e-12)
         if np.quantile(cosines, 0.05) > 0.4:
-            up = -forward * np.array([0, np.cos(CAMERA_PITCH), np.sin(CAMERA_PITCH)])
+            up = forward * camera_up
     return Viewpoint(sensor, up, is_up_known=False)
 
 

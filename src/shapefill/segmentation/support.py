@@ -1,22 +1,17 @@
 """Selection of a frame's support plane: the table or the ground that its objects stand on."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.random import Generator
 from scipy.spatial import KDTree
 
-from shapefill.geometry.arrays import Points
+from shapefill.geometry.arrays import Array, Points
 from shapefill.geometry.planes import Plane
-from shapefill.geometry.sampling import estimate_spacing
-from shapefill.scene.clusters import (
-    Tolerances,
-    build_plane_view,
-    compute_size,
-    find_standing_clusters,
-)
-from shapefill.scene.viewpoint import Viewpoint
+from shapefill.geometry.sampling import sample_indices
 from shapefill.segmentation.planes import find_planes, fit_plane, orient_plane
+from shapefill.segmentation.viewpoint import Viewpoint
 
 PLANE_TOLERANCE = 0.008  # of the frame's median range
 CANDIDATE_COUNT = 6
@@ -24,6 +19,8 @@ NEIGHBOR_COUNT = 10
 MAX_RELIEF = 0.45  # a neighborhood's RMS height over its RMS radius: 0 if level, 0.7 if vertical
 MIN_SUPPORT_FRACTION, MIN_SUPPORT_POINTS = 0.015, 20
 MIN_ORIENTATION_WEIGHT = 0.15
+CLEARANCE_NOISES = 4.0  # the height above which a point is off the plane
+SAMPLE_SIZE, OBJECT_SAMPLE_SIZE = 6000, 200
 MAD_TO_SIGMA = 1.4826
 
 
@@ -35,21 +32,34 @@ class Support:
 
 
 def find_support(
-    sample: Points, objects: list[Points] | None, viewpoint: Viewpoint, rng: Generator
+    sample: Points, objects: list[Points], viewpoint: Viewpoint, rng: Generator
 ) -> Support | None:
-    """Return the plane that best explains where the frame's objects stand, or None.
+    """Return the plane that best explains where `objects` stand, or None.
 
-    Parameters
-    ----------
-    sample
-        (n, 3) distinct points of the frame, without those of `objects`.
-    objects
-        A sample of each object's points, or None if the objects are still unknown.
+    `sample` is (n, 3) distinct points of the background, and `objects` has a sample of each object.
     """
+    tolerance = PLANE_TOLERANCE * float(
+        np.median(viewpoint.compute_ranges(np.concatenate(objects)))
+    )
+    return select_support(
+        sample,
+        tolerance,
+        viewpoint,
+        rng,
+        lambda support: score_objects(support, objects, tolerance),
+    )
+
+
+def select_support(
+    sample: Points,
+    tolerance: float,
+    viewpoint: Viewpoint,
+    rng: Generator,
+    compute_score: Callable[[Support], float],
+) -> Support | None:
+    """Return the plane of `sample` with the best product of its score, its size and its level."""
     if len(sample) < MIN_SUPPORT_POINTS:
         return None
-    ranges = viewpoint.compute_ranges(sample if objects is None else np.concatenate(objects))
-    tolerance = PLANE_TOLERANCE * float(np.median(ranges))
     neighborhoods = sample[KDTree(sample).query(sample, NEIGHBOR_COUNT)[1]]
     neighborhoods -= neighborhoods.mean(axis=1, keepdims=True)
     radii = np.sqrt(np.square(neighborhoods).sum(axis=2).mean(axis=1))
@@ -63,12 +73,8 @@ def find_support(
             continue
         for oriented in list_orientations(plane, viewpoint):
             support = refine_support(oriented, inliers)
-            if objects is None:
-                score = score_clusters(support, sample, viewpoint, rng)
-            else:
-                score = score_objects(support, objects, tolerance)
             weight = MIN_ORIENTATION_WEIGHT + max(oriented.normal @ viewpoint.up, 0) ** 2
-            if (score := score * weight * len(inliers)) > best_score:
+            if (score := compute_score(support) * weight * len(inliers)) > best_score:
                 best_score, best = score, support
     return best
 
@@ -91,19 +97,6 @@ def refine_support(plane: Plane, points: Points) -> Support:
     return Support(plane, points, noise)
 
 
-def score_clusters(support: Support, sample: Points, viewpoint: Viewpoint, rng: Generator) -> float:
-    """Return a score that grows with the number and size of the clusters on `support`."""
-    scale = float(np.median(viewpoint.compute_ranges(support.points)))
-    clearance = max(PLANE_TOLERANCE * scale, 3 * support.noise)
-    tolerances = Tolerances(scale, clearance, max(3 * estimate_spacing(sample), 2 * clearance))
-    view = build_plane_view(support.plane, sample, support.points, viewpoint.sensor)
-    return 1 + sum(
-        len(members) ** 0.5
-        for members in find_standing_clusters(view, tolerances, rng).objects
-        if view.points[members, 2].min() < clearance + tolerances.link
-    )
-
-
 def score_objects(support: Support, objects: list[Points], tolerance: float) -> float:
     """Return the number of `objects` that stand on `support`, less those that it cuts."""
     tree, score = KDTree(support.points), 0.0
@@ -115,3 +108,30 @@ def score_objects(support: Support, objects: list[Points], tolerance: float) -> 
             gap = np.quantile(tree.query(points)[0], 0.1) / (compute_size(points) + tolerance)
             score += float(np.exp(-2 * gap))
     return score
+
+
+def sample_points(points: Points, count: int, rng: Generator) -> Points:
+    """Return at most `count` distinct random points."""
+    sample = points[sample_indices(len(points), count, rng)]
+    return sample[np.sort(np.unique(sample, axis=0, return_index=True)[1])]
+
+
+def mask_off_support(points: Points, support: Support) -> Array:
+    """Return the (n,) mask of an object's `points` without those of the table around its base.
+
+    A mask's border rarely matches the depth edges, so it labels strips of the table too.
+    """
+    heights = support.plane.compute_heights(points)
+    clearance = CLEARANCE_NOISES * support.noise
+    is_kept = heights > clearance
+    if is_kept.mean() < 0.5:  # the object is flat, or on a lower surface
+        return np.ones(len(points), bool)
+    base = KDTree(points[is_kept & (heights < 3 * clearance)])
+    is_kept[~is_kept] = base.query(points[~is_kept])[0] < 1.5 * clearance
+    return is_kept
+
+
+def compute_size(points: Points) -> float:
+    """Return the extent of (n, 3) `points` along their longest principal axis."""
+    centered = points - points.mean(axis=0)
+    return float(np.ptp(centered @ np.linalg.eigh(centered.T @ centered)[1], axis=0).max())

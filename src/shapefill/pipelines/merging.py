@@ -1,0 +1,128 @@
+"""Merging of several scans of one object into one scan with several views."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from os import PathLike
+from typing import Any
+
+import numpy as np
+
+from shapefill.completion.preprocessing import MESH_SAMPLES, validate_point_count
+from shapefill.errors import InputError
+from shapefill.geometry.arrays import Array
+from shapefill.geometry.sampling import estimate_spacing, sample_indices
+from shapefill.geometry.shape import Shape
+from shapefill.geometry.transforms import transform_points
+from shapefill.geometry.views import View, render_view
+from shapefill.io.columns import NORMAL_FIELDS
+from shapefill.io.inputs import convert_to_shape
+from shapefill.io.limits import validate_limit
+from shapefill.registration.views import POINT_COUNT, ViewCloud, register_views, validate_proximity
+
+MAX_SCAN_COUNT = 128
+
+
+def load_scan(scan: Any, labels: Sequence[int]) -> Shape:
+    """Return the shape of one scan, or the registered union of a list of scans."""
+    is_list = isinstance(scan, list | tuple) and len(scan) > 0
+    if not is_list or not (isinstance(scan[0], str | PathLike) or np.ndim(scan[0]) != 1):
+        return convert_to_shape(scan, labels)  # a list of rows is one cloud
+    validate_limit(len(scan), "scans", MAX_SCAN_COUNT)
+    shapes = [convert_to_shape(source, labels) for source in scan]
+    if len(shapes) == 1:
+        return shapes[0]
+    names = [
+        f"scan {number}" + (f" ({source})" if isinstance(source, str | PathLike) else "")
+        for number, source in enumerate(scan, 1)
+    ]
+    for shape, name in zip(shapes, names, strict=True):
+        if shape.views and not shape.views[0].is_posed:
+            raise InputError(f"{name} has no `camera_to_world`, which each of several views needs")
+        if shape.image is not None:
+            raise InputError(f"{name} is a label map; only clouds, meshes and views can be merged")
+        if (shape.space, shape.crs) != (shapes[0].space, shapes[0].crs):
+            raise InputError(f"{name} declares other coordinates than {names[0]}")
+    shapes = [add_view(sample_mesh(shape)) for shape in shapes]
+    validate_point_count(sum(len(shape.points) for shape in shapes))
+    clouds = [build_view_cloud(shape) for shape in shapes]
+    corrections = register_views(clouds, names)
+    shapes = list(map(transform_scan, shapes, corrections, strict=True))
+    validate_proximity([shape.points for shape in shapes], names)
+    return concatenate_scans(shapes)
+
+
+def sample_mesh(shape: Shape) -> Shape:
+    """Return a mesh as a cloud with normals, since overlapping meshes cannot be stitched."""
+    if shape.faces is None:
+        return shape
+    import trimesh
+
+    mesh = trimesh.Trimesh(shape.points, shape.faces, process=False)
+    points, faces = trimesh.sample.sample_surface(
+        mesh, max(MESH_SAMPLES, len(shape.points)), seed=0
+    )[:2]
+    fields = {name: values[shape.faces[faces, 0]] for name, values in shape.fields.items()}
+    fields |= dict(zip(NORMAL_FIELDS, mesh.face_normals[faces].T.astype(np.float32), strict=True))
+    return replace(shape, points=np.asarray(points), faces=None, texture=None, fields=fields)
+
+
+def add_view(shape: Shape) -> Shape:
+    """Return a cloud that has a sensor with its rendered view, and any other `shape` as it is."""
+    if shape.views or shape.sensor is None or len(shape.points) < POINT_COUNT // 100:
+        return shape
+    spacing = estimate_spacing(shape.points) or np.inf
+    return replace(shape, views=(render_view(shape.points, shape.sensor, spacing),))
+
+
+def build_view_cloud(shape: Shape) -> ViewCloud:
+    view, rng = shape.views[0] if shape.views else None, np.random.default_rng(0)
+    points = shape.points[sample_indices(len(shape.points), 4 * POINT_COUNT, rng)]
+    return ViewCloud(points.astype(float), sample_background(view), view)
+
+
+def sample_background(view: View | None) -> Array:
+    if view is None or view.mask is None:
+        return np.empty((0, 3))
+    rng = np.random.default_rng(0)
+    is_sampled = rng.random(view.mask.shape, np.float32) < 4 * POINT_COUNT / view.mask.size
+    return rng.permutation(view.back_project(is_sampled & ~view.mask & (view.depths > 0)))
+
+
+def transform_scan(shape: Shape, matrix: Array) -> Shape:
+    """Return the cloud `shape` with its normals, sensor and views after a (4, 4) rigid `matrix`."""
+    if np.array_equal(matrix, np.eye(4)):
+        return shape
+    fields = dict(shape.fields)
+    if all(name in fields for name in NORMAL_FIELDS):
+        normals = matrix[:3, :3] @ [fields[name] for name in NORMAL_FIELDS]
+        fields |= {
+            n: row.astype(fields[n].dtype) for n, row in zip(NORMAL_FIELDS, normals, strict=True)
+        }
+    return replace(
+        shape,
+        points=transform_points(matrix, shape.points).astype(shape.points.dtype),
+        fields=fields,
+        sensor=None if shape.sensor is None else transform_points(matrix, shape.sensor)[0],
+        views=tuple(view.transform(matrix) for view in shape.views),
+    )
+
+
+def concatenate_scans(shapes: Sequence[Shape]) -> Shape:
+    """Return the points of clouds in one frame, with the fields that all of them have."""
+    first, *others = shapes
+    if not others:
+        return first
+    names = [
+        name
+        for name, values in first.fields.items()
+        if all(name in s.fields and s.fields[name].dtype.kind == values.dtype.kind for s in others)
+    ]
+    has_views = all(shape.views or not len(shape.points) for shape in shapes)
+    return replace(
+        first,
+        points=np.concatenate([shape.points for shape in shapes]),
+        fields={name: np.concatenate([shape.fields[name] for shape in shapes]) for name in names},
+        sensor=None,
+        views=tuple(view for shape in shapes for view in shape.views if has_views),
+        skipped=sum(shape.skipped for shape in shapes),
+    )

@@ -1,0 +1,223 @@
+"""Refinement of the poses of several views of one scene, and a check that they agree."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.spatial import KDTree
+from scipy.spatial.transform import Rotation
+
+from shapefill.errors import InputError
+from shapefill.geometry.arrays import Array, Points
+from shapefill.geometry.sampling import downsample_by_voxel
+from shapefill.geometry.transforms import build_similarity, transform_points
+from shapefill.geometry.views import View, compute_tolerances
+
+# Lengths are in ranges: the typical distance from a camera to the objects.
+VOXEL_SIZE = 0.004
+SEARCH_RADII = (0.08, 0.06, 0.045, 0.03, 0.03, 0.02, 0.02, 0.015, 0.012, 0.01, 0.01, 0.01, 0.01)
+CONTEXT_RADIUS = 0.08  # around the objects; farther background may move, as around a turntable
+MIN_CORRECTION = 0.004  # a smaller correction follows the bias of the depths, not the pose
+POINT_COUNT, QUERY_COUNT, NEIGHBOR_COUNT = 5000, 1500, 14
+MIN_NORMAL_COSINE = 0.7
+DAMPING = 1e-3  # holds the directions that the overlap does not constrain
+MAX_CONFLICT_FRACTION = 0.2
+MAX_SEPARATION = 5.0  # of two views of one object, over the radius of the larger
+
+
+class ViewCloud(NamedTuple):
+    """The points of one view, in random order and in the frame that all views share."""
+
+    points: Points  # (n, 3) of its objects
+    background: Points  # (m, 3)
+    view: View | None
+
+
+class OrientedPoints(NamedTuple):
+    points: Points
+    normals: Points
+    weights: Array
+
+    def transform(self, matrix: Array) -> OrientedPoints:
+        normals = self.normals @ matrix[:3, :3].T
+        return OrientedPoints(transform_points(matrix, self.points), normals, self.weights)
+
+
+def register_views(clouds: Sequence[ViewCloud], names: Sequence[str]) -> list[Array]:
+    """Return the (4, 4) rigid correction that aligns each of `clouds` with the first.
+
+    Raises
+    ------
+    InputError
+        If a view still contradicts the others. The message gives its entry in `names`.
+    """
+    indices = [index for index, cloud in enumerate(clouds) if len(cloud.points) > NEIGHBOR_COUNT]
+    corrections = [np.eye(4) for _ in clouds]
+    if len(indices) < 2:
+        return corrections
+    usable = [clouds[index] for index in indices]
+    scale = float(np.median([estimate_range(cloud) for cloud in usable]))
+    to_local = build_similarity(np.eye(3), 1 / scale, -np.median(usable[0].points, axis=0) / scale)
+    surfaces = [orient_points(cloud, to_local) for cloud in usable]
+    is_oriented = all(cloud.view for cloud in usable)
+    for index, motion in zip(indices, align_surfaces(surfaces, is_oriented), strict=True):
+        corrections[index] = np.linalg.inv(to_local) @ motion @ to_local
+    validate_agreement(usable, [corrections[i] for i in indices], [names[i] for i in indices])
+    return corrections
+
+
+def estimate_range(cloud: ViewCloud) -> float:
+    """Return the distance of the objects from the camera, or that of a typical camera."""
+    origin = cloud.view.position if cloud.view else np.median(cloud.points, axis=0)
+    return float(np.median(np.linalg.norm(cloud.points - origin, axis=1))) * (
+        1 if cloud.view else 10
+    )
+
+
+def orient_points(cloud: ViewCloud, to_local: Array) -> OrientedPoints:
+    """Return an even sample of the objects and their surroundings, with normals."""
+    objects, background = (transform_points(to_local, part) for part in cloud[:2])
+    tree = KDTree(objects[:QUERY_COUNT])
+    context = background[
+        np.isfinite(tree.query(background, eps=1, distance_upper_bound=CONTEXT_RADIUS)[0])
+    ]
+    parts = [
+        part[downsample_by_voxel(part, VOXEL_SIZE)[:POINT_COUNT]]
+        for part in (objects, context)
+        if len(part)
+    ]
+    points = np.concatenate(parts)
+    patches = points[KDTree(points).query(points, min(NEIGHBOR_COUNT, len(points)))[1]].reshape(
+        len(points), -1, 3
+    )
+    centers = patches.mean(axis=1)
+    variances, axes = np.linalg.eigh((patches - centers[:, None]).mT @ (patches - centers[:, None]))
+    normals, weights = (
+        axes[..., 0],
+        1 - np.sqrt(variances[:, 0].clip(0) / (variances[:, 1] + 1e-30)),
+    )
+    if cloud.view:
+        rays = transform_points(to_local, cloud.view.position) - centers
+        cosines = np.einsum("ij,ij->i", normals, rays) / np.linalg.norm(rays, axis=1)
+        normals, weights = normals * np.copysign(1, cosines)[:, None], weights * np.abs(cosines)
+    weights[len(parts[0]) :] *= min(0.5 * len(parts[0]) / max(len(points) - len(parts[0]), 1), 1)
+    order = np.random.default_rng(0).permutation(len(points))
+    return OrientedPoints(centers[order], normals[order], weights[order])
+
+
+def align_surfaces(surfaces: list[OrientedPoints], is_oriented: bool) -> list[Array]:
+    """Return each surface's motion. The one with the most overlap joins the aligned ones next."""
+    motions, aligned = {0: np.eye(4)}, [surfaces[0]]
+    while len(motions) < len(surfaces):
+        count = 3 * POINT_COUNT // len(aligned) + POINT_COUNT // 2
+        target = OrientedPoints(
+            *(
+                np.concatenate([part[:count] for part in field])
+                for field in zip(*aligned, strict=True)
+            )
+        )
+        tree = KDTree(target.points, balanced_tree=False)
+        overlaps = {
+            index: match_points(surface, target, tree, SEARCH_RADII[0] / 2, is_oriented, 200)[
+                2
+            ].sum()
+            for index, surface in enumerate(surfaces)
+            if index not in motions
+        }
+        index = max(overlaps, key=overlaps.__getitem__)
+        motions[index] = align_surface(surfaces[index], target, tree, is_oriented)
+        aligned.append(surfaces[index].transform(motions[index]))
+    return [motions[index] for index in range(len(surfaces))]
+
+
+def match_points(
+    source: OrientedPoints,
+    target: OrientedPoints,
+    tree: KDTree,
+    radius: float,
+    is_oriented: bool,
+    count: int = QUERY_COUNT,
+) -> tuple[Array, Array, Array]:
+    """Return the (n, 6) Jacobian, residuals and weights of symmetric point-to-plane matches."""
+    points, normals, weights = (values[:count] for values in source)
+    distances, nearest = tree.query(points, eps=0.3, distance_upper_bound=radius)
+    nearest %= tree.n
+    cosines = np.einsum("ij,ij->i", normals, target.normals[nearest])
+    is_match = np.isfinite(distances) & (
+        (cosines if is_oriented else np.abs(cosines)) > MIN_NORMAL_COSINE
+    )
+    normals = (normals + target.normals[nearest] * np.sign(cosines)[:, None]) / 2
+    residuals = np.einsum("ij,ij->i", target.points[nearest] - points, normals)
+    weights = (
+        is_match * weights * target.weights[nearest] / (1 + (3 * residuals / radius) ** 2) ** 2
+    )
+    return np.hstack([np.cross(points, normals), normals]), residuals, weights
+
+
+def align_surface(
+    source: OrientedPoints, target: OrientedPoints, tree: KDTree, is_oriented: bool
+) -> Array:
+    """Return the (4, 4) motion from robust ICP, or the identity if that explains as much."""
+    motion, spread = np.eye(4), float(np.square(source.points).sum(axis=1).mean())
+    for radius in SEARCH_RADII:
+        jacobian, residuals, weights = match_points(
+            source.transform(motion), target, tree, radius, is_oriented
+        )
+        damping = (DAMPING * weights.sum() + 0.1) * np.diag(np.repeat([spread, 1], 3))
+        weighted = jacobian.T * weights
+        step = np.linalg.solve(weighted @ jacobian + damping, weighted @ residuals)
+        motion = build_similarity(Rotation.from_rotvec(step[:3]).as_matrix(), 1, step[3:]) @ motion
+    moved = source.transform(motion)
+    before, after = (
+        match_points(one, target, tree, SEARCH_RADII[-1], is_oriented)[2].sum()
+        for one in (source, moved)
+    )
+    distance = np.linalg.norm(moved.points - source.points, axis=1).mean()
+    return motion if distance > MIN_CORRECTION and after > 1.2 * before + 10 else np.eye(4)
+
+
+def validate_agreement(clouds: list[ViewCloud], corrections: list[Array], names: list[str]) -> None:
+    """Raise InputError if many points of one view are in the free space of the others."""
+    conflicts = np.zeros((len(clouds), len(clouds)))
+    for row, (cloud, correction) in enumerate(zip(clouds, corrections, strict=True)):
+        if cloud.view is None:
+            continue
+        for column, other in enumerate(clouds):
+            motion = np.linalg.inv(correction) @ corrections[column]
+            points = transform_points(motion, other.points[:QUERY_COUNT])
+            clearances = cloud.view.eroded.sample_rays(points).clearances
+            conflicts[row, column] = np.mean(clearances > compute_tolerances(cloud.view, points))
+    fractions = np.maximum(conflicts, conflicts.T).sum(axis=1) / (len(clouds) - 1)
+    if fractions.max() > MAX_CONFLICT_FRACTION:
+        worst = len(clouds) - 1 - fractions[::-1].argmax()
+        raise InputError(
+            describe_disagreement(
+                names[worst],
+                f"{fractions[worst]:.0%} of the points are where another view shows free space",
+            )
+        )
+
+
+def describe_disagreement(name: str, cause: str) -> str:
+    return (
+        f"{name} disagrees with the other views: {cause}; check that its pose is camera to world, "
+        "in OpenCV's axes and the depths' unit, and that nothing moved"
+    )
+
+
+def validate_proximity(clouds: Sequence[Points], names: Sequence[str]) -> None:
+    """Raise InputError if one of the `clouds` of a single object is far from all the others."""
+    samples = {
+        name: cloud[:: 1 + len(cloud) // QUERY_COUNT].astype(float)
+        for name, cloud in zip(names, clouds, strict=True)
+        if len(cloud) > NEIGHBOR_COUNT
+    }
+    if len(samples) < 2:
+        return
+    centers = np.array([np.median(sample, axis=0) for sample in samples.values()])
+    offsets = (sample - center for sample, center in zip(samples.values(), centers, strict=True))
+    size = max(np.quantile(np.linalg.norm(offset, axis=1), 0.8) for offset in offsets)
+    distances = KDTree(centers).query(centers, [2])[0][:, 0]
+    if distances.max() > MAX_SEPARATION * size:
+        name = list(samples)[len(samples) - 1 - distances[::-1].argmax()]
+        raise InputError(describe_disagreement(name, f"its object is {distances.max():.3g} away"))
