@@ -40,7 +40,6 @@ from shapefill.priors.octree.training.templates import generate_templates
 from shapefill.priors.octree.training.train import initialize_networks
 from shapefill.priors.registry import load_prior
 from shapefill.priors.storage import save_prior
-from shapefill.progress import ignore_progress
 from shapefill.registration.part_search import PartSearchHints, refine_pose
 from shapefill.simulation.ultrasound import FROM_RAS, SweepConfig, simulate_echoes
 from shapefill.training.loader import iterate_batches
@@ -120,7 +119,7 @@ def main() -> None:
         arrays=export_weights(networks) | {"templates": templates},
     )
     prior = calibrate_prior(
-        prior, replace(examples, shapes=validation), CALIBRATION_SECONDS, "cpu", ignore_progress
+        prior, replace(examples, shapes=validation), CALIBRATION_SECONDS, trainer
     )
     quality = prior.card["quality"] | {"training_steps": step_count}
     save_prior(replace(prior, card=start.card | {"quality": quality}), output)

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from shapefill.geometry.arrays import Array, Points
-from shapefill.geometry.shape import Shape
+from shapefill.geometry.shape import LabelMap, Shape
 from shapefill.geometry.transforms import (
     build_similarity,
     compute_box_center,
@@ -30,6 +30,10 @@ class TrainingSet:
     kind: str
     sources: list[Source]
     rotations: Array  # (n, 3, 3) from each file's axes to the prior's
+
+    @property
+    def label_maps(self) -> list[LabelMap]:
+        return [s.solid.image for s in self.sources if s.solid and s.solid.image]
 
     def get_aligned_clouds(self) -> list[Points]:
         """Return each shape's surface points, rotated to the prior's axes, in its file's units."""

@@ -29,9 +29,9 @@ from shapefill.geometry.transforms import (
     transform_points,
 )
 from shapefill.priors.octree.inference import registration as registration_module
-from shapefill.priors.octree.inference.generation import get_networks
 from shapefill.priors.octree.inference.pose_scoring import score_pose
 from shapefill.priors.octree.model import samplers, stages
+from shapefill.priors.octree.spine.anatomy import is_too_smooth
 from shapefill.priors.registry import create_backend
 from shapefill.progress import ignore_progress
 from shapefill.simulation.ultrasound import SweepConfig, simulate_ultrasound_scan
@@ -192,7 +192,7 @@ def test_sixth_level_of_a_template_does_not_raise_the_pose_cost(scan, prior):
     part_indices[hypothesis.part_indices == 4] = 5
     part_indices[np.flatnonzero(hypothesis.part_indices == 3)[::2]] = 4
     five_levels, six_levels = (
-        score_pose(candidate, registration, get_networks(prior, "cpu"))
+        score_pose(candidate, registration)
         for candidate in (hypothesis, hypothesis._replace(part_indices=part_indices))
     )
     assert six_levels.part_mask[5] == 0 and six_levels.cost < five_levels.cost + 0.1
@@ -307,7 +307,7 @@ def test_foreign_scan_is_not_recognized_and_runs_no_network(prior, name, monkeyp
 
 def test_sparse_sweep_is_not_rejected_as_smooth(scan, prior):
     sparse = np.random.default_rng(0).permutation(scan)[:150]
-    assert not registration_module.get_anatomy(prior).is_too_smooth(sparse, 170, 0.016)
+    assert not is_too_smooth(sparse, 170, 0.016 / prior.metadata.calibration.limits["distance"])
 
 
 def test_force_overrides_rejection(prior):

@@ -23,18 +23,18 @@ class OctreeBackend(PriorBackend):
         if scan.options.aligned or not has_enough_points(scan.shape):
             return None
         registration = get_registration(scan, self.prior)
-        if must_recognize and not recognize_registered_scan(registration, scan.options):
+        if must_recognize and not recognize_registered_scan(registration):
             return None
         return registration.coarse_error
 
     def complete_scan(self, scan: PreprocessedScan) -> Completion:
         scan.options.progress("registering", 0)
         registration = get_registration(scan, self.prior)
-        validate_registration(registration, scan.options)
+        validate_registration(registration)
 
         from shapefill.priors.octree.inference.completion import complete_registered_scan
 
-        return complete_registered_scan(registration, scan.options)
+        return complete_registered_scan(registration)
 
     def generate_shapes(
         self, count: int, seed: int, device: str, progress: Progress

@@ -19,16 +19,12 @@ from shapefill.priors.octree.config import Calibration, OctreePrior
 from shapefill.priors.octree.inference.completion import run_inference
 from shapefill.priors.octree.inference.normalization import MIN_SCAN_POINTS
 from shapefill.priors.octree.inference.pose_scoring import REJECTION_REASONS
-from shapefill.priors.octree.inference.registration import (
-    get_anatomy,
-    get_registration,
-    validate_registration,
-)
+from shapefill.priors.octree.inference.registration import get_registration, validate_registration
 from shapefill.priors.octree.spine.measurements import SpineMeasurer, fit_interval_factors
 from shapefill.priors.octree.spine.morphometry import MEASUREMENT_EXPONENTS
 from shapefill.priors.octree.training.examples import ExampleGenerator
 from shapefill.priors.trials import iterate_trials
-from shapefill.progress import Progress
+from shapefill.training.trainer import Trainer
 
 MIN_TRIALS, MAX_TRIALS = 4, 160
 MAX_MEASURED_TRIALS = 24  # measuring a spine takes longer than completing it
@@ -52,8 +48,8 @@ def run_trial(scan: Points, truth: Points, prior: OctreePrior, device: str) -> T
     options = Options(force=True, device=device)
     registration = get_registration(PreprocessedScan(Shape(scan), options), prior)
     try:
-        validate_registration(registration, options)
-        inference = run_inference(registration, options, validate=False)
+        validate_registration(registration)
+        inference = run_inference(registration, validate=False)
     except NoFit:
         return None
     pose, mesh, protocol = inference.scored_pose, inference.mesh, PROTOCOLS["spine"]
@@ -75,16 +71,13 @@ def compute_limit(scores: list[float]) -> float:
 
 
 def calibrate_prior(
-    prior: OctreePrior,
-    validation: ExampleGenerator,
-    seconds: float,
-    device: str,
-    progress: Progress,
+    prior: OctreePrior, validation: ExampleGenerator, seconds: float, trainer: Trainer
 ) -> OctreePrior:
     """Return `prior` with its calibration and its validation error, measured for `seconds`."""
-    rng, trials = validation.rng, list[Trial]()
+    rng, device, trials = validation.rng, str(trainer.device), list[Trial]()
+    shapes = iterate_trials(validation.shapes, seconds, MIN_TRIALS, MAX_TRIALS, trainer.progress)
     measurement_errors = [np.empty((0, len(MEASUREMENT_EXPONENTS)))]
-    for _, shape in iterate_trials(validation.shapes, seconds, MIN_TRIALS, MAX_TRIALS, progress):
+    for _, shape in shapes:
         example = validation.build_example(shape)
         scan = validation.simulate_scan(example)
         pose = build_similarity(Rotation.random(rng=rng).as_matrix())
@@ -101,7 +94,8 @@ def calibrate_prior(
 
     features, errors, distances, scan_distances, scores, _ = zip(*trials, strict=True)
     limits = {key: compute_limit([score[key] for score in scores]) for key in REJECTION_REASONS}
-    limits["plainness"] *= get_anatomy(prior).quadric_limit_factor
+    if not prior.metadata.is_spine:  # part of a smooth organ can itself be nearly a quadric
+        limits["plainness"] *= 2
     weights = fit_uncertainty(np.concatenate(features), np.concatenate(errors))
     quality = {
         "held_back_shapes": len(validation.shapes),

@@ -36,6 +36,11 @@ class OctreeMetadata(Struct, frozen=True, kw_only=True):
         return np.array(self.part_frequencies) > 0.5
 
     @property
+    def has_reliable_axes(self) -> bool:
+        """Whether scans have the training files' axes. Images do, but a sweep has its tracker's."""
+        return bool(self.space) and not self.is_spine
+
+    @property
     def rotation(self) -> Array:
         """(3, 3) from the prior's axes to those of its training files."""
         return np.array(self.frame)[:3, :3]

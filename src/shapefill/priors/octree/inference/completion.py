@@ -1,6 +1,7 @@
 """Completion of a registered scan, by the posterior mean or by one of ZODIAC's samplers."""
 
 from dataclasses import replace
+from functools import partial
 from itertools import compress
 from typing import NamedTuple
 
@@ -8,24 +9,21 @@ import numpy as np
 import torch
 from scipy.spatial import KDTree
 
-from shapefill.completion.options import Options
 from shapefill.completion.result import Completion
 from shapefill.geometry.arrays import Array, Points
 from shapefill.geometry.shape import Shape
-from shapefill.geometry.surfaces import ScalarGrid
 from shapefill.geometry.transforms import get_scale, transform_points
 from shapefill.priors.octree.inference.generation import extract_mesh, get_networks
 from shapefill.priors.octree.inference.normalization import METRIC_UNITS
 from shapefill.priors.octree.inference.pose_scoring import ScoredPose, rank_poses, validate_poses
-from shapefill.priors.octree.inference.registration import Registration, get_anatomy
+from shapefill.priors.octree.inference.registration import Registration
 from shapefill.priors.octree.inference.uncertainty import UncertaintyField
-from shapefill.priors.octree.model import samplers, stages
-from shapefill.priors.octree.model.networks import OctreeNetworks
+from shapefill.priors.octree.model import stages
+from shapefill.priors.octree.spine import anatomy
 from shapefill.priors.octree.spine.measurements import SpineMeasurer
 
 # In cells of the latent depth: 2 mm and 3 mm for the shipped spine prior.
 OBSERVED_DISTANCE, INLIER_DISTANCE = 0.5, 0.75
-BLENDED_SAMPLERS = {"zodiac": samplers.sample_zodiac, "zodiac-clean": samplers.sample_zodiac_clean}
 
 
 class Inference(NamedTuple):
@@ -39,9 +37,9 @@ class Inference(NamedTuple):
     notes: list[str]
 
 
-def complete_registered_scan(registration: Registration, options: Options) -> Completion:
+def complete_registered_scan(registration: Registration) -> Completion:
     """Return a closed, labeled mesh of the complete shape, in the scan's frame and units."""
-    inference = run_inference(registration, options)
+    inference = run_inference(registration)
     best = build_completion(inference.mesh, inference, registration)
     samples = [build_completion(mesh, inference, registration) for mesh in inference.samples]
     compute_measurements = inference.measurer.compute_measurements if inference.measurer else None
@@ -50,39 +48,35 @@ def complete_registered_scan(registration: Registration, options: Options) -> Co
     )
 
 
-def run_inference(registration: Registration, options: Options, validate: bool = True) -> Inference:
+def run_inference(registration: Registration, validate: bool = True) -> Inference:
     """Select a pose and predict the shape. `validate=False` is for an uncalibrated prior."""
-    prior = registration.prior
-    networks, anatomy = get_networks(prior, options.device), get_anatomy(prior)
-    ranked = rank_poses(registration, networks)
-    notes = validate_poses(ranked, registration, networks, options) if validate else []
+    prior, options, metadata = registration.prior, registration.options, registration.prior.metadata
+    networks, ranked = get_networks(prior, options.device), rank_poses(registration)
+    notes = validate_poses(ranked, registration) if validate else []
     pose, generator = ranked[0], torch.Generator().manual_seed(options.seed)
+    scan = networks.encode_scan(pose.scan, pose.part_mask)
+    sample_sdfs = partial(stages.sample_part_sdfs, networks, scan, generator, options.method_name)
 
     options.progress("completing", 0)
     if options.method == "auto":
         second = stages.predict_coarse_shape(
-            networks, pose.scan, pose.part_mask, prior.metadata.is_mirror_symmetric, pair_index=1
+            networks, pose.scan, pose.part_mask, metadata.is_mirror_symmetric, pair_index=1
         )
         mean = stages.average_coarse_shapes(pose.coarse, second)
-        coarse, part_sdfs = stages.predict_part_sdfs(
-            networks, pose.scan, pose.part_mask, mean, anatomy.unconditional_weight
-        )
-        expected = set(compress(networks.labels, anatomy.mask_expected_parts(pose.part_mask)))
-        part_sdfs = {label: sdf for label, sdf in part_sdfs.items() if label in expected}
+        weight = anatomy.UNCONDITIONAL_WEIGHT if metadata.is_spine else 0.0
+        coarse, part_sdfs = stages.predict_part_sdfs(networks, scan, mean, weight)
+        if metadata.is_spine:  # a rare level, such as L6, requires evidence in the scan
+            levels = compress(networks.labels, metadata.common_part_mask | (pose.part_mask > 0))
+            part_sdfs = {label: part_sdfs[label] for label in levels if label in part_sdfs}
     else:
-        coarse, part_sdfs = pose.coarse, sample_sdfs(networks, pose, options.method_name, generator)
-    mesh = extract_mesh(part_sdfs)
-    samples = []
+        coarse, part_sdfs = pose.coarse, sample_sdfs()
+    mesh, samples = extract_mesh(part_sdfs), []
     for index in range(options.samples):
         options.progress("sampling", index / options.samples)
-        samples.append(extract_mesh(sample_sdfs(networks, pose, options.method_name, generator)))
-    uncertainty = UncertaintyField.from_occupancy(
-        stages.build_occupancy_grid(networks, coarse),
-        None if coarse.log_quantile is None else coarse.log_quantile.cpu().numpy(),
-        pose.scan,
-    )
+        samples.append(extract_mesh(sample_sdfs()))
+    uncertainty = UncertaintyField(networks.box, coarse, pose.scan)
     measurer = None
-    if anatomy.has_measurements:
+    if metadata.is_spine:
         measurer = SpineMeasurer(
             replace(prior),  # without its cache, so that a result can be pickled
             {label: sdf for label, sdf in part_sdfs.items() if label in mesh.fields["label"]},
@@ -93,21 +87,6 @@ def run_inference(registration: Registration, options: Options, validate: bool =
             options.device,
         )
     return Inference(pose, mesh, measurer, samples, uncertainty, notes)
-
-
-def sample_sdfs(
-    networks: OctreeNetworks, pose: ScoredPose, method: str, generator: torch.Generator
-) -> dict[int, ScalarGrid]:
-    """Return one sample. Of the paper's methods, only TP-ODIAC conditions a network on the scan."""
-    scan = stages.build_conditioning(networks, pose.scan, pose.part_mask)
-    null = stages.build_null_conditioning(networks)
-    is_default = method == "auto"
-    conditionings = (null if method in BLENDED_SAMPLERS else scan, scan if is_default else null)
-    step_counts = stages.DEFAULT_STEP_COUNTS if is_default else (samplers.PAPER_STEP_COUNT,) * 2
-    sampler = BLENDED_SAMPLERS.get(method, samplers.sample_unblended)
-    return stages.sample_part_sdfs(
-        networks, sampler, scan.splits, conditionings, step_counts, generator
-    )
 
 
 def mask_near_points(queries: Points, points: Points, max_distance: float) -> Array:

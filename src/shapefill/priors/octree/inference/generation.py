@@ -7,13 +7,13 @@ import torch
 
 from shapefill.errors import NoFit
 from shapefill.geometry.shape import Shape
-from shapefill.geometry.surfaces import ScalarGrid, extract_labeled_mesh
+from shapefill.geometry.surfaces import extract_labeled_mesh
 from shapefill.geometry.transforms import transform_points
 from shapefill.models.devices import select_device
 from shapefill.priors.networks import get_network
 from shapefill.priors.octree.config import OctreePrior
 from shapefill.priors.octree.model.networks import OctreeNetworks
-from shapefill.priors.octree.model.stages import generate_part_sdfs
+from shapefill.priors.octree.model.stages import PartSdfs, sample_part_sdfs
 from shapefill.progress import Progress
 
 
@@ -22,7 +22,7 @@ def get_networks(prior: OctreePrior, device: str) -> OctreeNetworks:
     return get_network(prior, OctreeNetworks, select_device(device))
 
 
-def extract_mesh(part_sdfs: dict[int, ScalarGrid]) -> Shape:
+def extract_mesh(part_sdfs: PartSdfs) -> Shape:
     """Return one closed surface for each label, or raise NoFit if there is none."""
     mesh = extract_labeled_mesh(part_sdfs)
     if not len(mesh.points):
@@ -38,7 +38,7 @@ def generate_meshes(
     metadata, meshes = prior.metadata, []
     for index in range(count):
         progress("generating", index / count)
-        mesh = extract_mesh(generate_part_sdfs(networks, generator))
+        mesh = extract_mesh(sample_part_sdfs(networks, networks.null_conditioning, generator))
         points = transform_points(np.array(metadata.frame), mesh.points).astype(np.float32)
         meshes.append(
             replace(mesh, points=points, part_names=metadata.names_by_label, space=metadata.space)

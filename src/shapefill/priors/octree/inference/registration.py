@@ -10,13 +10,10 @@ import numpy as np
 from shapefill.completion.options import Options
 from shapefill.completion.preprocessing import PreprocessedScan, get_sensor
 from shapefill.errors import InputError, NoFit
-from shapefill.geometry.arrays import Array
 from shapefill.geometry.shape import Shape
 from shapefill.geometry.transforms import get_rotation
-from shapefill.priors.octree.anatomy import Anatomy
 from shapefill.priors.octree.config import OctreePrior
 from shapefill.priors.octree.inference.normalization import NormalizedScan, normalize_scan
-from shapefill.priors.octree.spine.anatomy import SpineAnatomy
 from shapefill.registration.part_search import (
     CoarsePoses,
     PartPoseHypothesis,
@@ -38,33 +35,34 @@ class Registration:
 
     prior: OctreePrior
     scan: Shape
+    options: Options
+    templates: PartTemplates
     normalized: NormalizedScan
     hints: PartSearchHints
-    initial_pose: Array | None
     cache: dict[str, Any] = field(default_factory=dict)  # for the stages that require torch
 
     @cached_property
     def coarse_poses(self) -> CoarsePoses:
-        return search_coarse_poses(self.normalized.points, get_templates(self.prior), self.hints)
+        return search_coarse_poses(self.normalized.points, self.templates, self.hints)
 
     @property
     def coarse_error(self) -> float:
         """The RMS distance to the best coarsely registered template, in the scan's RMS radii."""
         if not self.normalized.is_size_plausible:
             return math.inf
-        distance = self.coarse_poses.errors.min(initial=math.inf) * get_templates(self.prior).length
+        distance = self.coarse_poses.errors.min(initial=math.inf) * self.templates.length
         return float(distance / np.sqrt(self.normalized.points.var(axis=0).sum()))
 
     @cached_property
     def hypotheses(self) -> list[PartPoseHypothesis]:
         """The refined poses. With an initial pose, there is no search."""
-        points, templates, hints = self.normalized.points, get_templates(self.prior), self.hints
-        if self.initial_pose is not None:
-            pose = np.linalg.solve(self.normalized.to_scan, self.initial_pose)
+        points, templates, hints = self.normalized.points, self.templates, self.hints
+        if self.options.initial_pose is not None:
+            pose = np.linalg.solve(self.normalized.to_scan, self.options.initial_pose)
             refined = refine_pose(pose, points, templates, hints)
             return [refined] if refined else []
         hypotheses = refine_coarse_poses(self.coarse_poses, points, templates, hints)
-        if get_anatomy(self.prior).has_reliable_axes and hints.rotation is None:
+        if self.prior.metadata.has_reliable_axes and hints.rotation is None:
             hints = replace(hints, rotation=self.prior.metadata.rotation)
             coarse = search_coarse_poses(points, templates, hints)
             return refine_coarse_poses(coarse, points, templates, hints)[:2] + hypotheses
@@ -73,22 +71,16 @@ class Registration:
     @cached_property
     def contradicting_hypotheses(self) -> list[PartPoseHypothesis]:
         """The refined poses that violate the `up` hint and fit about as well as those that obey."""
-        if self.hints.up is None or self.initial_pose is not None:
+        if self.hints.up is None or self.options.initial_pose is not None:
             return []
-        points, templates = self.normalized.points, get_templates(self.prior)
+        points, templates = self.normalized.points, self.templates
         hints = replace(self.hints, up=None)
         poses, errors = search_coarse_poses(points, templates, hints)
-        mask = get_rotation(poses)[..., 2] @ self.hints.up < MAX_CONTRADICTING_COSINE
-        mask &= errors < MAX_CONTRADICTING_ERROR_RATIO * self.coarse_poses.errors.min(
-            initial=np.inf
-        )
+        max_error = MAX_CONTRADICTING_ERROR_RATIO * self.coarse_poses.errors.min(initial=np.inf)
+        cosines = get_rotation(poses)[..., 2] @ self.hints.up
+        mask = (cosines < MAX_CONTRADICTING_COSINE) & (errors < max_error)
         coarse = CoarsePoses(poses[mask][:3], errors[mask][:3])
         return refine_coarse_poses(coarse, points, templates, hints)
-
-
-def get_anatomy(prior: OctreePrior) -> Anatomy:
-    """Return the inference rules of `prior`."""
-    return (SpineAnatomy if prior.metadata.is_spine else Anatomy)(prior.metadata)
 
 
 def get_templates(prior: OctreePrior) -> PartTemplates:
@@ -111,7 +103,7 @@ def build_hints(
         part_indices=tuple(index for index, label in enumerate(labels) if label in options.parts),
     )
     sensor = get_sensor(scan, options)
-    if sensor is not None and get_anatomy(prior).has_fixed_view:
+    if sensor is not None and prior.metadata.is_spine:  # every sweep is along the prior's +X
         hints = replace(hints, sensor=(sensor - normalized.center) / normalized.unit)
     if not normalized.is_unit_exact and not options.size:
         hints = replace(hints, scale_range=UNKNOWN_UNIT_SCALE_RANGE)
@@ -121,22 +113,22 @@ def build_hints(
 def get_registration(scan: PreprocessedScan, prior: OctreePrior) -> Registration:
     """Return the registration of `scan` to `prior`, cached in `scan.registrations`."""
     if prior not in scan.registrations:
-        options = scan.options
-        normalized = normalize_scan(scan.shape, prior, get_templates(prior).radius, options)
-        hints = build_hints(scan.shape, normalized, prior, options)
+        shape, options, templates = scan.shape, scan.options, get_templates(prior)
+        normalized = normalize_scan(shape, prior, templates.radius, options)
+        hints = build_hints(shape, normalized, prior, options)
         scan.registrations[prior] = Registration(
-            prior, scan.shape, normalized, hints, options.initial_pose
+            prior, shape, options, templates, normalized, hints
         )
     return scan.registrations[prior]
 
 
-def validate_registration(registration: Registration, options: Options) -> None:
+def validate_registration(registration: Registration) -> None:
     """Raise InputError for an unknown part, and NoFit for an implausible size."""
     name, labels = registration.prior.name, registration.prior.architecture["labels"]
-    if unknown := [part for part in options.parts if part not in labels]:
+    if unknown := [part for part in registration.options.parts if part not in labels]:
         known = " ".join(map(str, labels))
         raise InputError(f"`parts` includes {unknown[0]}; the parts of prior {name!r} are {known}")
-    if not registration.normalized.is_size_plausible and not options.force:
+    if not registration.normalized.is_size_plausible and not registration.options.force:
         extent = np.ptp(registration.scan.points, axis=0).max()
         raise NoFit(
             f"the scan's extent, {extent:.3g}, does not suit prior {name!r} in mm, cm or m; "

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from shapefill.geometry.arrays import Array, Points
 from shapefill.models.devices import autocast
 from shapefill.priors.octree.model.box import Box
 from shapefill.priors.octree.model.coarse import (
@@ -46,10 +47,18 @@ class OctreeNetworks(nn.Module):
         return self.volumes.device
 
     @cached_property
+    def null_conditioning(self) -> Conditioning:
+        """The input for unconditional sampling."""
+        return self.encode_scan(np.empty((0, 3)), np.zeros(len(self.labels)))
+
+    @cached_property
     def unconditional_occupancy(self) -> Tensor:
         """The (x, y, z, 8) logits of the mean shape."""
-        empty = encode_scan(np.empty((0, 3)), np.zeros(len(self.labels)), self.box)
-        return self.predict_mean(empty.to(self.device)).occupancy[0]
+        return self.predict_mean(self.null_conditioning).occupancy[0]
+
+    def encode_scan(self, scan: Points, part_mask: Array) -> Conditioning:
+        """Return a batch of one on `device`, for an (n, 3) scan in the prior's frame."""
+        return encode_scan(scan, part_mask, self.box).to(self.device)
 
     def predict_mean(self, conditioning: Conditioning) -> CoarseLogits:
         """Return the coarse stage's output at infinite noise, for a batch of one."""

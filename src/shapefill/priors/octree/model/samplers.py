@@ -19,8 +19,6 @@ TRUNCATION_TIME = 0.7  # below it, the prediction is rounded to ±1 and no noise
 type BlendFunction = Callable[[Tensor, Tensor], Tensor]
 """Maps a sample and its time to the sample blended with the observation."""
 
-type SplitSampler = Callable[[TimeDenoiser, Tensor, int, Generator], Tensor]
-
 
 def sample_gaussian(like: Tensor, generator: Generator) -> Tensor:
     """Return noise shaped as `like`, sampled on the CPU so that seeds are device-independent."""

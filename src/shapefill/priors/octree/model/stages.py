@@ -1,10 +1,10 @@
 """The two stages of generation: a coarse shape on the split grid, then an SDF for each part.
 
-A `scan` is (n, 3) in the prior's frame, and its (parts,) `part_mask` is 1 for each covered part.
+Points are (n, 3) in the prior's frame, and a (parts,) `part_mask` is 1 for each covered part.
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import torch
@@ -16,11 +16,11 @@ from shapefill.geometry.arrays import Array, Points
 from shapefill.geometry.surfaces import ScalarGrid
 from shapefill.geometry.transforms import MIRROR
 from shapefill.models.devices import autocast
-from shapefill.priors.octree.model.box import LATENT_DEPTH
-from shapefill.priors.octree.model.coarse import LOGIT_GAIN, Conditioning, encode_scan
+from shapefill.priors.octree.model import samplers
+from shapefill.priors.octree.model.box import LATENT_DEPTH, Box
+from shapefill.priors.octree.model.coarse import LOGIT_GAIN, Conditioning
 from shapefill.priors.octree.model.fine import compute_leaf_conditioning
 from shapefill.priors.octree.model.networks import OctreeNetworks
-from shapefill.priors.octree.model.samplers import SplitSampler, sample_gaussian, sample_unblended
 from shapefill.priors.octree.model.tree import Octree, group_children, ungroup_children
 from shapefill.priors.octree.model.vae import LATENT_CHANNELS
 
@@ -30,6 +30,9 @@ DEFAULT_STEP_COUNTS = (24, 6)  # of the coarse and the fine stage
 MIN_RELATIVE_VOLUME = 0.35  # a smaller part is spurious
 THIN_PART_BIAS = 0.7  # a logit
 PART_CLEARANCE = 0.1  # between adjacent parts, in cells
+BLENDED_SAMPLERS = {"zodiac": samplers.sample_zodiac, "zodiac-clean": samplers.sample_zodiac_clean}
+
+type PartSdfs = dict[int, ScalarGrid]  # by label
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,15 +49,9 @@ class CoarseShape:
         """(2x, 2y, 2z) the child cells whose occupancy is about one half or more."""
         return ungroup_children(self.occupancy) > -0.5
 
-
-def build_conditioning(networks: OctreeNetworks, scan: Points, part_mask: Array) -> Conditioning:
-    """Return the encoded scan on the networks' device."""
-    return encode_scan(scan, part_mask, networks.box).to(networks.device)
-
-
-def build_null_conditioning(networks: OctreeNetworks) -> Conditioning:
-    """Return the input for unconditional sampling."""
-    return build_conditioning(networks, np.empty((0, 3)), np.zeros(len(networks.labels)))
+    def build_occupancy_grid(self, box: Box) -> ScalarGrid:
+        """Return the probability that each cell of the latent depth is inside."""
+        return box.build_grid(ungroup_children(self.occupancy.sigmoid()).cpu().numpy())
 
 
 def infer_splits(occupancy: Tensor) -> Tensor:
@@ -86,19 +83,16 @@ def predict_coarse_shape(
         flip_axes = [1] if is_symmetric and index else []
         shifted = scan + np.multiply(shift, box.get_cell_size(LATENT_DEPTH))
         augmented = shifted * MIRROR if flip_axes else shifted
-        logits = networks.predict_mean(build_conditioning(networks, augmented, part_mask))
-        grid = ungroup_children(logits.occupancy[0].sigmoid())
-        occupancies.append(invert_augmentation(grid, flip_axes, shift))
+        logits = networks.predict_mean(networks.encode_scan(augmented, part_mask))
+        restore_grid = partial(invert_augmentation, flip_axes=flip_axes, shift=shift)
+        occupancies.append(restore_grid(ungroup_children(logits.occupancy[0].sigmoid())))
+        probabilities.append(restore_grid(compute_part_probabilities(logits.parts[0])))
         if logits.log_quantile is not None:
-            grid = ungroup_children(logits.log_quantile[0])
-            log_quantiles.append(invert_augmentation(grid, flip_axes, shift))
-        grid = compute_part_probabilities(logits.parts[0])
-        probabilities.append(invert_augmentation(grid, flip_axes, shift))
+            log_quantiles.append(restore_grid(ungroup_children(logits.log_quantile[0])))
     occupancy = group_children(torch.stack(occupancies).mean(0)).logit(1e-6)
     log_quantile = torch.stack(log_quantiles).mean(0) if log_quantiles else None
-    return CoarseShape(
-        infer_splits(occupancy), occupancy, torch.stack(probabilities).mean(0), log_quantile
-    )
+    parts = torch.stack(probabilities).mean(0)
+    return CoarseShape(infer_splits(occupancy), occupancy, parts, log_quantile)
 
 
 def average_coarse_shapes(first: CoarseShape, second: CoarseShape) -> CoarseShape:
@@ -109,44 +103,21 @@ def average_coarse_shapes(first: CoarseShape, second: CoarseShape) -> CoarseShap
     return CoarseShape(infer_splits(occupancy), occupancy, first.part_probabilities, log_quantile)
 
 
-def build_occupancy_grid(networks: OctreeNetworks, coarse: CoarseShape) -> ScalarGrid:
-    """Return the probability that each cell of the latent depth is inside."""
-    return networks.box.build_grid(ungroup_children(coarse.occupancy.sigmoid()).cpu().numpy())
-
-
-def sample_coarse_shape(
-    networks: OctreeNetworks,
-    sampler: SplitSampler,
-    observed: Tensor,
-    conditioning: Conditioning,
-    step_count: int,
-    generator: Generator,
-) -> CoarseShape:
-    def denoise_splits(grid: Tensor, t: Tensor) -> Tensor:
-        return (networks.coarse(grid, t[None], conditioning).splits / 2).tanh()
-
-    with autocast(networks.device):
-        splits = sampler(denoise_splits, observed, step_count, generator)
-        final_t = conditioning.part_mask.new_tensor([MIN_COARSE_TIME])
-        logits = networks.coarse(2.0 * splits - 1, final_t, conditioning)
-    return CoarseShape(splits[0], logits.occupancy[0], compute_part_probabilities(logits.parts[0]))
-
-
-def sample_sdf(
+def run_fine_stage(
     networks: OctreeNetworks,
     coarse: CoarseShape,
-    conditioning: Conditioning,
+    scan: Conditioning,
     step_count: int,
     generator: Generator,
-) -> Tensor:
-    """Run the fine stage and the decoder. Return the SDF, in truncations, one level finer."""
+) -> PartSdfs:
+    """Sample the latents of `coarse`, and decode them one level finer."""
     tree = Octree.from_splits(coarse.splits, networks.box)
-    features = compute_leaf_conditioning(tree, coarse.occupancy, conditioning.scan_features[0])
-    noise = sample_gaussian(features[:, :LATENT_CHANNELS], generator) * (step_count > 1)
+    features = compute_leaf_conditioning(tree, coarse.occupancy, scan.scan_features[0])
+    noise = samplers.sample_gaussian(features[:, :LATENT_CHANNELS], generator) * (step_count > 1)
     with autocast(networks.device):
         latents = sample_ddim(lambda x, t: networks.fine(x, t, tree, features), noise, step_count)
         decoded = networks.vae.decode(tree, latents)
-    return decoded.evaluate_grid(2)
+    return split_sdf(networks, coarse, decoded.evaluate_grid(2))
 
 
 def compute_relative_volumes(networks: OctreeNetworks, coarse: CoarseShape) -> Tensor:
@@ -156,8 +127,8 @@ def compute_relative_volumes(networks: OctreeNetworks, coarse: CoarseShape) -> T
     return volumes / networks.volumes.clamp(min=1)
 
 
-def split_sdf(networks: OctreeNetworks, coarse: CoarseShape, sdf: Tensor) -> dict[int, ScalarGrid]:
-    """Return one SDF for each label. Adjacent parts touch, so a single SDF would fuse them."""
+def split_sdf(networks: OctreeNetworks, coarse: CoarseShape, sdf: Tensor) -> PartSdfs:
+    """Split `sdf`, in truncations, by label. Adjacent parts touch, so it would fuse them."""
     box, probabilities = networks.box, coarse.part_probabilities
     present = (compute_relative_volumes(networks, coarse) > MIN_RELATIVE_VOLUME).nonzero()[:, 0]
     if not len(present):
@@ -192,12 +163,8 @@ def reinforce_thin_parts(occupancy: Tensor) -> Tensor:
 
 
 def predict_part_sdfs(
-    networks: OctreeNetworks,
-    scan: Points,
-    part_mask: Array,
-    mean: CoarseShape,
-    unconditional_weight: float,
-) -> tuple[CoarseShape, dict[int, ScalarGrid]]:
+    networks: OctreeNetworks, scan: Conditioning, mean: CoarseShape, unconditional_weight: float
+) -> tuple[CoarseShape, PartSdfs]:
     """Return the default's coarse shape, and its SDFs by label, from the posterior `mean`.
 
     Its logits are blended with the prior's own mean by `unconditional_weight`, as a guidance scale
@@ -206,34 +173,30 @@ def predict_part_sdfs(
     occupancy = mean.occupancy.lerp(networks.unconditional_occupancy, unconditional_weight)
     occupancy = reinforce_thin_parts(occupancy)
     coarse = replace(mean, splits=infer_splits(occupancy), occupancy=occupancy)
-    conditioning = build_conditioning(networks, scan, part_mask)
-    sdf = sample_sdf(networks, coarse, conditioning, 1, Generator())
-    return coarse, split_sdf(networks, coarse, sdf)
+    return coarse, run_fine_stage(networks, coarse, scan, 1, Generator())
 
 
 def sample_part_sdfs(
     networks: OctreeNetworks,
-    sampler: SplitSampler,
-    observed: Tensor,
-    conditionings: tuple[Conditioning, Conditioning],
-    step_counts: tuple[int, int],
+    scan: Conditioning,
     generator: Generator,
-) -> dict[int, ScalarGrid]:
-    """Return one sample's SDFs by label.
+    method: str = "auto",
+    step_counts: tuple[int, int] | None = None,
+) -> PartSdfs:
+    """Return one sample. Of the paper's methods, only TP-ODIAC conditions a network on `scan`."""
+    null, is_default = networks.null_conditioning, method == "auto"
+    method_counts = DEFAULT_STEP_COUNTS if is_default else (samplers.PAPER_STEP_COUNT,) * 2
+    coarse_count, fine_count = step_counts or method_counts
+    sampler = BLENDED_SAMPLERS.get(method, samplers.sample_unblended)
+    conditioning = null if method in BLENDED_SAMPLERS else scan
 
-    `observed` is the scan's (1, x, y, z) split grid. `conditionings` and `step_counts` are those
-    of the coarse and the fine stage.
-    """
-    coarse = sample_coarse_shape(
-        networks, sampler, observed, conditionings[0], step_counts[0], generator
-    )
-    sdf = sample_sdf(networks, coarse, conditionings[1], step_counts[1], generator)
-    return split_sdf(networks, coarse, sdf)
+    def denoise_splits(grid: Tensor, t: Tensor) -> Tensor:
+        return (networks.coarse(grid, t[None], conditioning).splits / 2).tanh()
 
-
-def generate_part_sdfs(networks: OctreeNetworks, generator: Generator) -> dict[int, ScalarGrid]:
-    """Return an unconditional sample's SDFs by label."""
-    null = build_null_conditioning(networks)
-    return sample_part_sdfs(
-        networks, sample_unblended, null.splits, (null, null), DEFAULT_STEP_COUNTS, generator
-    )
+    with autocast(networks.device):
+        splits = sampler(denoise_splits, scan.splits, coarse_count, generator)
+        final_t = scan.part_mask.new_tensor([MIN_COARSE_TIME])
+        logits = networks.coarse(2.0 * splits - 1, final_t, conditioning)
+    parts = compute_part_probabilities(logits.parts[0])
+    coarse = CoarseShape(splits[0], logits.occupancy[0], parts)
+    return run_fine_stage(networks, coarse, scan if is_default else null, fine_count, generator)

@@ -1,13 +1,16 @@
-"""The inference rules for ultrasound sweeps of a spine."""
+"""The inference rules for ultrasound sweeps of a spine, whose parts are levels from the head down.
+
+`points` are (n, 3), and `length` is that of the templates, in the same units.
+"""
 
 import numpy as np
 
-from shapefill.errors import InputError
 from shapefill.geometry.arrays import Array, Points
 from shapefill.geometry.quadrics import compute_roughness
-from shapefill.priors.octree.anatomy import Anatomy
+from shapefill.priors.octree.config import OctreeMetadata
 from shapefill.segmentation.planes import find_planes
 
+UNCONDITIONAL_WEIGHT = 0.25  # see `predict_part_sdfs`
 VOLUME_COST_WEIGHT = 0.6
 MAX_VOLUME_COST = 0.24  # below the cost margin for up, on which volumes give no evidence
 ADULT_VOLUME_RANGE = (0.9, 2.6)  # relative to the 5th percentile of each level
@@ -22,78 +25,67 @@ PLANE_TOLERANCE, PLANE_POINT_COUNT = 0.006, 200
 MAX_PLANAR_FRACTION = 0.88  # on three planes
 
 
-class SpineAnatomy(Anatomy):
-    """The parts are vertebral levels, from the head down, and the probe is behind them."""
+def compute_volume_cost(relative_volumes: Array) -> float:
+    """Penalize unequal vertebrae: a pose with one level too many yields an undersized one."""
+    return min(VOLUME_COST_WEIGHT * np.ptp(np.log(relative_volumes + 0.1)), MAX_VOLUME_COST)
 
-    has_fixed_view = True
-    has_distinct_up = True
-    has_measurements = True
-    unconditional_weight = 0.25
-    quadric_limit_factor = 1
 
-    @property
-    def has_reliable_axes(self) -> bool:
-        return False  # a sweep has its tracker's axes
+def has_distinctive_extents(points: Points, length: float) -> bool:
+    deviations = np.sqrt(np.abs(np.linalg.eigvalsh(np.cov(points.T)))) / length
+    return bool(np.all((deviations > MIN_DEVIATIONS) & (deviations < MAX_DEVIATIONS)))
 
-    def mask_expected_parts(self, part_mask: Array) -> Array:
-        """A rare level, such as L6, requires evidence in the scan."""
-        return self.metadata.common_part_mask | (part_mask > 0)
 
-    def compute_volume_cost(self, relative_volumes: Array) -> float:
-        """Penalize unequal vertebrae: a pose with one level too many yields an undersized one."""
-        return min(VOLUME_COST_WEIGHT * np.ptp(np.log(relative_volumes + 0.1)), MAX_VOLUME_COST)
+def is_too_smooth(points: Points, length: float, relative_error: float) -> bool:
+    """Posterior elements are curved at every scale, unlike most manufactured surfaces.
 
-    def has_distinctive_extents(self, points: Points, length: float) -> bool:
-        deviations = np.sqrt(np.abs(np.linalg.eigvalsh(np.cov(points.T)))) / length
-        return bool(np.all((deviations > MIN_DEVIATIONS) & (deviations < MAX_DEVIATIONS)))
+    `relative_error` is the registration error, as a fraction of the prior's limit.
+    """
+    for radius, min_roughness in MIN_ROUGHNESS.items():
+        roughness = compute_roughness(points, radius * length)
+        if roughness is not None and roughness < min_roughness * length * relative_error:
+            return True
+    return False
 
-    def is_too_smooth(self, points: Points, length: float, error: float) -> bool:
-        """Posterior elements are curved at every scale, unlike most manufactured surfaces."""
-        relative_error = error / self.metadata.calibration.limits["distance"]
-        for radius, min_roughness in MIN_ROUGHNESS.items():
-            roughness = compute_roughness(points, radius * length)
-            if roughness is not None and roughness < min_roughness * length * relative_error:
-                return True
+
+def is_polyhedral(points: Points, length: float) -> bool:
+    """The corner of a room registers well to one lamina and its spinous process."""
+    if len(points) < PLANE_POINT_COUNT:
         return False
+    points, tolerance = points[:PLANE_POINT_COUNT], PLANE_TOLERANCE * length
+    is_on_plane = np.zeros(len(points), bool)
+    for plane in find_planes(points, tolerance, np.random.default_rng(0)):
+        is_on_plane |= np.abs(plane.compute_heights(points)) < tolerance
+    return bool(is_on_plane.mean() > MAX_PLANAR_FRACTION)
 
-    def is_polyhedral(self, points: Points, length: float) -> bool:
-        """The corner of a room registers well to one lamina and its spinous process."""
-        if len(points) < PLANE_POINT_COUNT:
-            return False
-        points, tolerance = points[:PLANE_POINT_COUNT], PLANE_TOLERANCE * length
-        is_on_plane = np.zeros(len(points), bool)
-        for plane in find_planes(points, tolerance, np.random.default_rng(0)):
-            is_on_plane |= np.abs(plane.compute_heights(points)) < tolerance
-        return bool(is_on_plane.mean() > MAX_PLANAR_FRACTION)
 
-    def compute_up_margin_factor(self, points: Points, length: float) -> float:
-        """A cost is a mean over the covered levels, so its variance is inverse to their count.
+def compute_up_margin_factor(points: Points, length: float) -> float:
+    """A cost is a mean over the covered levels, so its variance is inverse to their count.
 
-        A single level can fit much better upside down, so its costs never decide.
-        """
-        fraction = np.sqrt(12) * points[:, 2].std() / length
-        return np.inf if fraction < MAX_SINGLE_LEVEL_FRACTION else float(min(fraction, 1) ** -0.5)
+    A single level can fit much better upside down, so its costs never decide.
+    """
+    fraction = np.sqrt(12) * points[:, 2].std() / length
+    return np.inf if fraction < MAX_SINGLE_LEVEL_FRACTION else float(min(fraction, 1) ** -0.5)
 
-    def describe_size(self, relative_volumes: Array) -> list[str]:
-        volume, (low, high) = relative_volumes.mean(), ADULT_VOLUME_RANGE
-        if low < volume < high:
-            return []
-        return [
-            f"the vertebrae are {'smaller' if volume <= low else 'larger'} in size than nearly all "
-            "in training, so the result is unreliable; check the scan's scale, or set `size`"
-        ]
 
-    def report_ambiguous_up(self) -> str:
-        raise InputError(
-            "the scan fits about as well upside down; set `up`, the direction toward the head"
-        )
+def describe_size(relative_volumes: Array) -> list[str]:
+    volume, (low, high) = relative_volumes.mean(), ADULT_VOLUME_RANGE
+    if low < volume < high:
+        return []
+    return [
+        f"the vertebrae are {'smaller' if volume <= low else 'larger'} in size than nearly all "
+        "in training, so the result is unreliable; check the scan's scale, or set `size`"
+    ]
 
-    def describe_covered_parts(self, part_mask: Array, is_ambiguous: bool) -> list[str]:
-        first, last = np.flatnonzero(part_mask)[[0, -1]]
-        levels = list(self.metadata.part_names.values())[first : last + 1]
-        if not is_ambiguous and len(levels) >= self.metadata.common_part_mask.sum():
-            return []
-        return [
-            f"the level names are a guess: the sweep seems to cover {', '.join(levels)}; "
-            "set `parts` to the levels that it covers"
-        ]
+
+def describe_covered_parts(
+    metadata: OctreeMetadata, part_mask: Array, is_ambiguous: bool
+) -> list[str]:
+    """Return notes on the (parts,) `part_mask` that was inferred without the `parts` option."""
+    first, last = np.flatnonzero(part_mask)[[0, -1]]
+    levels = list(metadata.part_names.values())[first : last + 1]
+    if not is_ambiguous and len(levels) >= metadata.common_part_mask.sum():
+        return []
+    return [
+        f"the level names are a guess: the sweep seems to cover {', '.join(levels)}; "
+        "set `parts` to the levels that it covers"
+    ]

@@ -12,7 +12,6 @@ from shapefill.geometry.surfaces import ScalarGrid
 from shapefill.priors.octree.config import OctreePrior
 from shapefill.priors.octree.inference.generation import get_networks
 from shapefill.priors.octree.model import stages
-from shapefill.priors.octree.model.samplers import sample_unblended
 from shapefill.priors.octree.spine.morphometry import MEASUREMENT_EXPONENTS, measure_vertebra
 
 SAMPLE_COUNT = 6
@@ -39,25 +38,20 @@ class SpineMeasurer:
     seed: int
     device: str
 
+    def measure_levels(self, sdfs: dict[int, ScalarGrid]) -> Array:
+        """Return (vertebrae, 4) for the labels of `part_sdfs`; NaN for one that `sdfs` lacks."""
+        return np.array([measure_vertebra(sdfs.get(label)) for label in self.part_sdfs])
+
     def sample_measurements(self) -> Array:
-        """Return the (samples, vertebrae, 4) measurements; NaN where a sample lacks a vertebra."""
+        """Return the (samples, vertebrae, 4) measurements of posterior samples."""
         networks = get_networks(self.prior, self.device)
-        conditioning = stages.build_conditioning(networks, self.scan, self.part_mask)
+        scan = networks.encode_scan(self.scan, self.part_mask)
         generator = torch.Generator().manual_seed(self.seed)
-        values = np.full((SAMPLE_COUNT, len(self.part_sdfs), len(MEASUREMENT_EXPONENTS)), np.nan)
-        for rows in values:
-            sample = stages.sample_part_sdfs(
-                networks,
-                sample_unblended,
-                conditioning.splits,
-                (conditioning, conditioning),
-                STEP_COUNTS,
-                generator,
-            )
-            for index, label in enumerate(self.part_sdfs):
-                if label in sample:
-                    rows[index] = measure_vertebra(sample[label])
-        return values
+        samples = (
+            stages.sample_part_sdfs(networks, scan, generator, step_counts=STEP_COUNTS)
+            for _ in range(SAMPLE_COUNT)
+        )
+        return np.array([self.measure_levels(sample) for sample in samples])
 
     def estimate_distribution(self) -> tuple[Array, Array]:
         """Return the (vertebrae, 4) measurements, and the deviations of their logarithms.
@@ -65,7 +59,7 @@ class SpineMeasurer:
         A deviation is that of the samples from the estimate. As there are few samples, its square
         is averaged with the median over the vertebrae.
         """
-        values = np.array([measure_vertebra(sdf) for sdf in self.part_sdfs.values()])
+        values = self.measure_levels(self.part_sdfs)
         residuals = np.ma.masked_invalid(np.log(self.sample_measurements() / values))
         variances = np.square(residuals).mean(axis=0)
         pooled = np.ma.median(variances, axis=0).filled(0.01)
@@ -90,11 +84,7 @@ class SpineMeasurer:
     def compute_standardized_errors(self, true_sdfs: dict[int, ScalarGrid]) -> Array:
         """Return the (vertebrae, 4) absolute log errors, in deviations; NaN where undefined."""
         values, deviations = self.estimate_distribution()
-        truth = np.full_like(values, np.nan)
-        for index, label in enumerate(self.part_sdfs):
-            if label in true_sdfs:
-                truth[index] = measure_vertebra(true_sdfs[label])
-        return np.abs(np.log(truth / values)) / deviations
+        return np.abs(np.log(self.measure_levels(true_sdfs) / values)) / deviations
 
 
 def fit_interval_factors(standardized_errors: Array) -> dict[str, float]:

@@ -65,13 +65,13 @@ def measure_canal_width(sdf: ScalarGrid, center: Array, axes: Array, size: float
     return float(widths[counts == counts.max()].min()) if counts.any() else np.nan
 
 
-def measure_vertebra(sdf: ScalarGrid) -> Array:
+def measure_vertebra(sdf: ScalarGrid | None) -> Array:
     """Return the (4,) measurements of MEASUREMENT_EXPONENTS; NaN for one that is undefined.
 
     The body's height and width are chords through its center: between the endplates, and from
     left to right.
     """
-    if sdf.values.min() >= 0:
+    if sdf is None or sdf.values.min() >= 0:
         return np.full(len(MEASUREMENT_EXPONENTS), np.nan)
     volume = np.clip(0.5 - sdf.values / sdf.spacing, 0, 1).sum(dtype=float) * sdf.spacing**3
     size = float(np.cbrt(volume))

@@ -18,8 +18,6 @@ from shapefill.priors.octree.training.labeled_shapes import (
 )
 from shapefill.simulation.ultrasound import sample_sweep_config, simulate_echoes
 
-LUMBAR_LABELS = ([1, 2, 3, 4, 5], [1, 2, 3, 4, 5, 6])
-
 
 def are_spines(shapes: list[LabeledShape]) -> bool:
     """Return whether most shapes have three or more parts, stacked from the top down."""
@@ -57,14 +55,10 @@ def augment_spine(spine: LabeledShape, others: list[LabeledShape], rng: Generato
     transforms = compute_chain_transforms(centers, joint_rotations)
     transforms[:, :3, 3] += (centers - centers.mean(axis=0)) * rng.normal(0, 0.015)
     swapped = swap_vertebrae(spine, others, rng)
-    return {
-        label: part.apply_transform(
-            transform @ build_linear_about(center, np.diag(np.exp(rng.normal(0, 0.03, 3))))
-        )
-        for (label, part), transform, center in zip(
-            swapped.items(), transforms, centers, strict=True
-        )
-    }
+    for label, transform, center in zip(spine, transforms, centers, strict=True):
+        stretch = build_linear_about(center, np.diag(np.exp(rng.normal(0, 0.03, 3))))
+        swapped[label] = swapped[label].apply_transform(transform @ stretch)
+    return swapped
 
 
 class SpineExampleGenerator(ExampleGenerator):
@@ -93,7 +87,3 @@ class SpineExampleGenerator(ExampleGenerator):
         if rng.random() < 0.15:  # a scan that was downsampled
             scan = scan[sample_indices(len(scan), int(np.exp(rng.uniform(6.5, 9.3))), rng)]
         return scan
-
-    def get_default_part_name(self, label: int) -> str:
-        """Labels from 1 to 5 or 6 are taken to be the lumbar levels."""
-        return f"L{label}" if self.labels in LUMBAR_LABELS else super().get_default_part_name(label)

@@ -1,11 +1,8 @@
-"""Random transforms and warps of labeled shapes, and their rasterization to SDF grids."""
-
-from collections.abc import Sequence
+"""Random warps of labeled shapes, and their rasterization to SDF grids."""
 
 import numpy as np
 import torch
 from numpy.random import Generator
-from scipy.spatial.transform import Rotation
 from torch import Tensor
 from torch.nn import functional
 
@@ -13,27 +10,6 @@ from shapefill.geometry.arrays import Array
 from shapefill.geometry.transforms import MIRROR, build_similarity, transform_points
 from shapefill.priors.octree.model.box import Box
 from shapefill.priors.octree.training.labeled_shapes import LabeledShape
-
-
-def sample_affine(
-    box: Box,
-    is_symmetric: bool,
-    log_scale_std: float,
-    pose_error_scale: float,
-    translation_std: Sequence[float],
-    rng: Generator,
-) -> Array:
-    """Return a (4, 4) transform that scales, may mirror, and simulates registration error.
-
-    `translation_std` is per axis, as a fraction of the box's longest side.
-    """
-    error = rng.choice([0.5, 1.1], p=[0.7, 0.3]) * pose_error_scale
-    scales = np.exp(rng.normal(0, log_scale_std) + rng.normal(0, 0.035, 3))
-    if is_symmetric and rng.random() < 0.5:
-        scales *= MIRROR
-    rotation = Rotation.from_rotvec(error * rng.normal(0, [2.5, 3.5, 4.5]), degrees=True)
-    translation = rng.normal(0, translation_std) * box.longest_side * error
-    return build_similarity(rotation.as_matrix() * scales, 1.0, translation)
 
 
 def sample_warp(box: Box, rng: Generator) -> Array:

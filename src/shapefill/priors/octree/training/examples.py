@@ -7,18 +7,16 @@ from typing import ClassVar
 import numpy as np
 import torch
 from numpy.random import Generator
+from scipy.spatial.transform import Rotation
 from torch import Tensor
 
 from shapefill.geometry.arrays import Array, Points
 from shapefill.geometry.surfaces import ScalarGrid, sample_zero_level
+from shapefill.geometry.transforms import MIRROR, build_similarity
 from shapefill.priors.octree.model.box import LATENT_DEPTH, Box, mask_covered_parts
 from shapefill.priors.octree.model.coarse import Conditioning, encode_scan
 from shapefill.priors.octree.model.tree import group_children
-from shapefill.priors.octree.training.augmentation import (
-    rasterize_shape,
-    sample_affine,
-    sample_warp,
-)
+from shapefill.priors.octree.training.augmentation import rasterize_shape, sample_warp
 from shapefill.priors.octree.training.labeled_shapes import LabeledShape, transform_shape
 from shapefill.simulation import visibility
 
@@ -27,11 +25,13 @@ BUFFER_SIZE = 120
 MEAN_USE_COUNT = 4  # of an example, each time with a new scan, since rasterization is slow
 
 
-def downsample_grid(grid: Tensor) -> Tensor:
-    """Return the mean of each 2³ block."""
-    grid = grid[::2] + grid[1::2]
-    grid = grid[:, ::2] + grid[:, 1::2]
-    return (grid[..., ::2] + grid[..., 1::2]) / 8
+def downsample_grid(grid: Tensor, box: Box) -> Tensor:
+    """Return the mean of a finer `grid` in each cell of the latent depth."""
+    while grid.shape != box.get_grid_shape(LATENT_DEPTH):
+        grid = grid[::2] + grid[1::2]
+        grid = grid[:, ::2] + grid[:, 1::2]
+        grid = (grid[..., ::2] + grid[..., 1::2]) / 8
+    return grid
 
 
 @dataclass(eq=False)
@@ -55,17 +55,12 @@ class Example:
     def occupancy(self) -> Tensor:
         """(x, y, z, 8) the fraction of each child of the split grid that is inside."""
         occupancy = (0.5 - self.sdf / self.sdf_grid.spacing).clamp_(0, 1)
-        while occupancy.shape != self.box.get_grid_shape(LATENT_DEPTH):
-            occupancy = downsample_grid(occupancy)
-        return group_children(occupancy)
+        return group_children(downsample_grid(occupancy, self.box))
 
     @cached_property
     def distances(self) -> Tensor:
         """(2x, 2y, 2z) the SDF at each child's center, in truncations."""
-        sdf = self.sdf
-        while sdf.shape != self.box.get_grid_shape(LATENT_DEPTH):
-            sdf = downsample_grid(sdf)
-        return sdf / self.box.truncation
+        return downsample_grid(self.sdf, self.box) / self.box.truncation
 
     @cached_property
     def part_indices(self) -> Tensor:
@@ -105,10 +100,10 @@ class ExampleGenerator:
     depth: int = LATENT_DEPTH
     buffer: list[Example] = field(default_factory=list)
 
-    # The variation in size and the simulated registration error; see `sample_affine`.
+    # The variation in size and the simulated registration error.
     log_scale_std: ClassVar[float] = 0.045
     pose_error_scale: ClassVar[float] = 2
-    translation_std: ClassVar[tuple[float, float, float]] = (0.026, 0.026, 0.026)
+    translation_std: ClassVar[tuple[float, float, float]] = (0.026, 0.026, 0.026)  # of the box
 
     def build_example(self, shape: LabeledShape, warp: Array = ZERO_WARP) -> Example:
         """Rasterize `shape`, displaced by `warp`."""
@@ -119,18 +114,21 @@ class ExampleGenerator:
     def sample_shape(self) -> LabeledShape:
         return self.shapes[self.rng.integers(len(self.shapes))]
 
+    def sample_affine(self) -> Array:
+        """Return a (4, 4) transform that scales, may mirror, and simulates registration error."""
+        rng = self.rng
+        error = rng.choice([0.5, 1.1], p=[0.7, 0.3]) * self.pose_error_scale
+        scales = np.exp(rng.normal(0, self.log_scale_std) + rng.normal(0, 0.035, 3))
+        if self.is_symmetric and rng.random() < 0.5:
+            scales *= MIRROR
+        rotation = Rotation.from_rotvec(error * rng.normal(0, [2.5, 3.5, 4.5]), degrees=True)
+        translation = rng.normal(0, self.translation_std) * self.box.longest_side * error
+        return build_similarity(rotation.as_matrix() * scales, 1.0, translation)
+
     def generate_example(self) -> Example:
         """Return a newly augmented example."""
-        shape = self.sample_shape()
-        affine = sample_affine(
-            self.box,
-            self.is_symmetric,
-            self.log_scale_std,
-            self.pose_error_scale,
-            self.translation_std,
-            self.rng,
-        )
-        return self.build_example(transform_shape(shape, affine), sample_warp(self.box, self.rng))
+        shape = transform_shape(self.sample_shape(), self.sample_affine())
+        return self.build_example(shape, sample_warp(self.box, self.rng))
 
     def sample_example(self) -> Example:
         """Return an example from a buffer of recently generated ones."""
@@ -163,7 +161,3 @@ class ExampleGenerator:
         """Return the encoding of a random scan of `example`, or of none, as a batch of one."""
         scan = self.simulate_scan(example) if has_scan else np.empty((0, 3))
         return encode_scan(scan, example.compute_part_mask(scan, len(self.labels)), self.box)
-
-    def get_default_part_name(self, label: int) -> str:
-        """Return the name of a part that the training files do not name."""
-        return f"part {label}"

@@ -40,15 +40,11 @@ from shapefill.training.dataset import TrainingSet
 from shapefill.training.loader import iterate_batches
 from shapefill.training.trainer import Trainer
 
-DEFAULT_SIZES = {
-    "widths": (32, 64, 128),
-    "blocks": 5,
-    "depth": 6,
-    "graph_width": 32,
-    "vae_width": 24,
-}
+DEFAULT_SIZES = {"widths": (32, 64, 128), "blocks": 5, "depth": 6}
+FIXED_SIZES = {"graph_width": 32, "vae_width": 24}  # no option sets these
 COARSE_BATCH_SIZE = 6
 MAX_PARTS = 32
+LUMBAR_LABELS = ([1, 2, 3, 4, 5], [1, 2, 3, 4, 5, 6])  # a spine's levels are then named L1 to L6
 MIN_CELL_VOXELS = 1.3  # the smallest latent cell, in voxels of the label maps
 TEMPLATE_COUNT_RANGE = (3, 32)
 CALIBRATION_FRACTION, CALIBRATION_SECONDS_RANGE = 0.1, (8, 180)  # includes the templates
@@ -72,12 +68,6 @@ def load_labeled_shapes(dataset: TrainingSet, trainer: Trainer) -> list[LabeledS
     return shapes
 
 
-def compute_min_cell_size(dataset: TrainingSet) -> float:
-    images = [s.solid.image for s in dataset.sources if s.solid and s.solid.image]
-    spacings = [np.linalg.norm(image.affine[:3, :3], axis=0).min() for image in images]
-    return MIN_CELL_VOXELS * float(np.median(spacings or 0))
-
-
 def normalize_points(shapes: list[LabeledShape], box: Box) -> list[Points]:
     return [concatenate_points(shape) / (box.longest_side / 2) for shape in shapes]
 
@@ -99,20 +89,17 @@ def build_metadata(
     shapes, labels = examples.shapes, examples.labels
     counts = Counter(label for shape in shapes for label in shape)
     sizes = [np.ptp(concatenate_points(shape), axis=0).max() for shape in shapes]
-    images = [s.solid.image for s in dataset.sources if s.solid and s.solid.image]
-    names = {label: name for image in images for label, name in image.names.items()}
+    prefix = "L" if is_spine and labels in LUMBAR_LABELS else "part "
+    given = {label: name for image in dataset.label_maps for label, name in image.names.items()}
     mean_rotation = Rotation.from_matrix(dataset.rotations).mean().as_matrix()
     return OctreeMetadata(
         size_range=dataset.compute_size_range(),
         typical_size=round(float(np.median(sizes)), 4),
-        space="RAS" if all(source.is_label_map for source in dataset.sources) else None,
+        space="RAS" if len(dataset.label_maps) == len(dataset.sources) else None,
         frame=build_similarity(mean_rotation.T).tolist(),
         is_mirror_symmetric=examples.is_symmetric,
         is_spine=is_spine,
-        part_names={
-            str(label): names.get(label) or examples.get_default_part_name(label)
-            for label in labels
-        },
+        part_names={str(label): given.get(label) or f"{prefix}{label}" for label in labels},
         part_frequencies=[round(counts[label] / len(shapes), 3) for label in labels],
         calibration=Calibration([], {}),  # measured after training
     )
@@ -136,9 +123,8 @@ def initialize_networks(architecture: dict[str, Any], start: OctreePrior | None)
         pretrained = build_network(start, OctreeNetworks).state_dict()
         if architecture["has_quantile_head"] and not start.architecture.get("has_quantile_head"):
             for name in ("coarse.unet.head.weight", "coarse.unet.head.bias"):
-                pretrained[name] = torch.cat(
-                    [pretrained[name], torch.zeros_like(pretrained[name][:8])]
-                )
+                head = pretrained[name]
+                pretrained[name] = torch.cat([head, torch.zeros_like(head[:8])])
         matching = {name: w for name, w in pretrained.items() if w.shape == initial[name].shape}
         networks.load_state_dict(matching, strict=False)
     return networks
@@ -188,14 +174,15 @@ def train_prior(
     shapes = load_labeled_shapes(dataset, trainer)
     is_spine = bool(dataset.compute_size_range()) and are_spines(shapes)
     shapes = align_spines(shapes) if is_spine else shapes
-    shapes, box = fit_box(shapes, compute_min_cell_size(dataset))
+    spacings = [np.linalg.norm(image.affine[:3, :3], axis=0).min() for image in dataset.label_maps]
+    shapes, box = fit_box(shapes, MIN_CELL_VOXELS * float(np.median(spacings or 0)))
     labels = sorted({label for shape in shapes for label in shape})
     split = split_train_validation(
         normalize_points(shapes, box), np.ones(len(shapes)), trainer.seed
     )
     training_shapes, validation_shapes = ([shapes[i] for i in indices] for indices in split)
 
-    settings: dict[str, Any] = start.architecture if start else DEFAULT_SIZES | sizes
+    settings: dict[str, Any] = start.architecture if start else DEFAULT_SIZES | FIXED_SIZES | sizes
     architecture = {**settings, "sides": box.sides, "length": box.length, "labels": labels}
     architecture["has_quantile_head"] = not is_resumed_without_head(trainer, len(labels))
     networks = initialize_networks(architecture, start).to(trainer.device)
@@ -214,11 +201,7 @@ def train_prior(
     templates = generate_templates(networks, examples, template_count)
     arrays = export_weights(networks) | {"templates": templates}
     metadata = build_metadata(dataset, examples, is_spine)
-    prior = calibrate_prior(
-        Prior("new", "octree", architecture, metadata, {}, arrays),
-        replace(examples, shapes=validation_shapes),
-        0.6 * calibration_seconds,
-        str(trainer.device),
-        trainer.progress,
-    )
+    prior = Prior("new", "octree", architecture, metadata, {}, arrays)
+    validation = replace(examples, shapes=validation_shapes)
+    prior = calibrate_prior(prior, validation, 0.6 * calibration_seconds, trainer)
     return replace(prior, card={"quality": prior.card["quality"] | {"training_steps": step_count}})
