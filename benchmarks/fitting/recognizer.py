@@ -15,20 +15,35 @@ from numpy.random import Generator
 from scipy.spatial.transform import Rotation
 
 from shapefill.geometry.arrays import Array
-from shapefill.priors.points.recognition.categories import FRAME_COUNT, compute_log_odds
+from shapefill.priors.points.recognition.categories import (
+    CLASSES,
+    FRAME_COUNT,
+    compute_log_odds,
+    compute_logits,
+)
 from shapefill.priors.points.recognition.features import (
     POINT_COUNT,
     Features,
     compute_features,
     sample_oriented_points,
 )
-from shapefill.priors.points.recognition.network import CLASSES, LAYER_SHAPES, compute_logits
 from shapefill.training.muon import Muon
 
 BATCH_SIZE, TRAINING_FRAME_COUNT = 128, 4
 LEARNING_RATE, WEIGHT_DECAY, WARMUP_STEPS, DECAY_FRACTION = 5e-3, 0.1, 20, 0.7
 UPRIGHT_PROBABILITY = 0.4
 OTHER = CLASSES.index("other")
+LAYER_SHAPES = {  # (inputs, outputs)
+    "patch": (81, 24),
+    "octant": (192, 56),
+    "grid": (448, 128),
+    "box": (9, 128),
+    "frame": (128, 128),
+    "pairs": (448, 64),
+    "pair_hidden": (64, 128),
+    "hidden": (128, 128),
+    "output": (128, len(CLASSES)),
+}
 
 
 def build_examples(shapes: list[LabeledShape], count: int, seed: int) -> tuple[Array, Array]:

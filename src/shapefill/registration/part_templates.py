@@ -1,37 +1,28 @@
 """Registration templates whose points carry normals and part indices."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from shapefill.geometry.arrays import Array, Points
 from shapefill.geometry.transforms import transform_points
-from shapefill.registration.icp import Correspondences, NearestGrid
+from shapefill.registration.icp import Correspondences, Matcher, NearestGrid
 
 GRID_RESOLUTION = 85  # cells of a nearest-neighbor grid along the templates' longest side
 COARSE_TEMPLATE_COUNT = 3  # coarse registration uses only the first templates
 MAX_TANGENTIAL_FRACTION = 0.75  # of a residual's tangential component that is not penalized
 
 
-@dataclass(frozen=True, eq=False)
 class PartTemplates:
     """Generated shapes in the prior's frame, sampled with the density of typical scans."""
 
-    points: Points  # (templates, m, 3)
-    normals: Points  # (templates, m, 3)
-    part_indices: Array  # (templates, m)
-
-    @cached_property
-    def length(self) -> float:
-        """The mean longest side."""
-        return float(np.ptp(self.points, axis=1).max(axis=1).mean())
-
-    @cached_property
-    def radius(self) -> float:
-        """The RMS radius."""
-        return float(np.sqrt(self.points.var(axis=1).sum(axis=1).mean()))
+    def __init__(self, stored: Array) -> None:
+        """`stored` holds (templates, m, 7) positions, normals and part indices."""
+        self.points = stored[..., :3].astype(np.float32)
+        self.normals = stored[..., 3:6].astype(np.float32)
+        self.part_indices = stored[..., 6].astype(int)
+        self.length = float(np.ptp(self.points, axis=1).max(axis=1).mean())  # the longest side
+        self.radius = float(np.sqrt(self.points.var(axis=1).sum(axis=1).mean()))  # RMS
 
     @cached_property
     def coarse_grid(self) -> NearestGrid:
@@ -42,9 +33,7 @@ class PartTemplates:
     def fine_grid(self) -> NearestGrid:
         return NearestGrid(self.points, self.length / GRID_RESOLUTION * 1.15, self.length / 20)
 
-    def build_matcher(
-        self, grid: NearestGrid, template_indices: Array, scan: Points
-    ) -> Callable[[Array], Correspondences]:
+    def build_matcher(self, grid: NearestGrid, template_indices: Array, scan: Points) -> Matcher:
         """Return a point-to-surface matcher of an (n, 3) `scan`, for (h,) `template_indices`."""
         scan, offsets = scan.astype(np.float32), template_indices[:, None] * self.points.shape[1]
         points, normals = self.points.reshape(-1, 3), self.normals.reshape(-1, 3)

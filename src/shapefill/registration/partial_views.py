@@ -1,8 +1,5 @@
 """Partial views of template shapes. A scan of one side matches no complete shape, but a view."""
 
-from dataclasses import dataclass
-from functools import cached_property
-
 import numpy as np
 
 from shapefill.geometry.arrays import Array, Points
@@ -44,51 +41,30 @@ def build_template_arrays(dense_clouds: Points) -> dict[str, Array]:
         indices = downsample_evenly(cloud[: 3 * TEMPLATE_POINT_COUNT], TEMPLATE_POINT_COUNT)
         clouds.append(cloud[indices])
         packed_masks.append(np.packbits(np.stack(masks)[:, indices], axis=-1))
-    return {
-        "templates": np.stack(clouds).astype(np.float16),
-        "template_masks": np.stack(packed_masks),
-    }
+    templates = np.stack(clouds).astype(np.float16)
+    return {"templates": templates, "template_masks": np.stack(packed_masks)}
 
 
-@dataclass(frozen=True, eq=False)
 class PartialViewTemplates:
     """Templates, most typical first, and their views. View v is of template v // VIEW_COUNT."""
 
-    clouds: Points  # (t, m, 3)
-    masks: Array  # (t * VIEW_COUNT, m)
-
-    @classmethod
-    def from_arrays(cls, arrays: dict[str, Array]) -> PartialViewTemplates:
+    def __init__(self, arrays: dict[str, Array]) -> None:
         """Unpack the result of `build_template_arrays`."""
-        clouds = arrays["templates"].astype(np.float32)
+        self.clouds = clouds = arrays["templates"].astype(np.float32)  # (t, m, 3)
         masks = np.unpackbits(arrays["template_masks"], axis=-1).reshape(-1, clouds.shape[1])
         masks[~masks.any(axis=1)] = 1
-        return cls(clouds, masks)
-
-    @cached_property
-    def directions(self) -> Points:
-        """The direction towards each view's sensor, or zero."""
-        return np.tile(VIEW_DIRECTIONS, (len(self.clouds), 1))
-
-    @cached_property
-    def lengths(self) -> Array:
-        """The longest side of each view's complete template."""
-        return np.ptp(self.clouds, axis=1).max(axis=1).repeat(VIEW_COUNT)
-
-    @cached_property
-    def moments(self) -> tuple[Points, Array]:
-        """Each view's centroid and RMS radius."""
-        weights = self.masks / self.masks.sum(axis=1, keepdims=True, dtype=np.float32)
-        weights = weights.reshape(len(self.clouds), VIEW_COUNT, -1)
-        centroids = (weights @ self.clouds).reshape(-1, 3)
-        squares = (weights @ np.square(self.clouds)).reshape(-1, 3)
-        return centroids, np.sqrt(np.maximum((squares - centroids**2).sum(axis=1), 1e-4))
-
-    @cached_property
-    def histograms(self) -> Array:
-        centroids, radii = self.moments
-        clouds = self.clouds.repeat(VIEW_COUNT, axis=0) - centroids[:, None]
-        return compute_histograms(clouds / (HISTOGRAM_RADIUS * radii[:, None, None]), self.masks)
+        # The other attributes have one row for each view.
+        self.masks = masks
+        self.directions = np.tile(VIEW_DIRECTIONS, (len(clouds), 1))  # towards the sensor, or zero
+        self.lengths = np.ptp(clouds, axis=1).max(axis=1).repeat(VIEW_COUNT)  # of the template
+        weights = masks / masks.sum(axis=1, keepdims=True, dtype=np.float32)
+        weights = weights.reshape(len(clouds), VIEW_COUNT, -1)
+        self.centroids = (weights @ clouds).reshape(-1, 3)
+        variances = (weights @ np.square(clouds)).reshape(-1, 3) - self.centroids**2
+        self.radii = np.sqrt(np.maximum(variances.sum(axis=1), 1e-4))  # RMS
+        centered = clouds.repeat(VIEW_COUNT, axis=0) - self.centroids[:, None]
+        scaled = centered / (HISTOGRAM_RADIUS * self.radii[:, None, None])
+        self.histograms = compute_histograms(scaled, masks)
 
     def get_view_points(self, view_indices: Array, count: int) -> Points:
         """Return (len(view_indices), count, 3) points, repeated where a view has too few."""

@@ -128,7 +128,7 @@ def score_views(
         deviations = np.maximum(0.85 - to_sensor @ directions.T, 0)
         scores -= np.where(directions.any(axis=1), 0.5 * deviations, 0.03)
     if hints.size is not None:
-        implied_sizes = (templates.lengths / templates.moments[1])[views]
+        implied_sizes = (templates.lengths / templates.radii)[views]
         scores -= 0.5 * np.maximum(np.abs(np.log(implied_sizes / hints.size)) - SIZE_TOLERANCE, 0)
     return scores
 
@@ -150,7 +150,7 @@ def fit_best_views(
     template_indices = np.argsort(-scores.max(axis=2), axis=1)[:, :fit_count]
     best_views = np.take_along_axis(scores.argmax(axis=2), template_indices, axis=1)
     view_indices = (template_indices * VIEW_COUNT + best_views).ravel()
-    centroids, radii = (moment[view_indices] for moment in templates.moments)
+    centroids, radii = templates.centroids[view_indices], templates.radii[view_indices]
     poses = build_similarity(rotations.repeat(template_indices.shape[1], axis=0), 1 / radii)
     poses[:, :3, 3] = -(poses[:, :3, :3] @ centroids[..., None])[..., 0]
     scales: ScaleRange = UNBOUNDED_SCALE

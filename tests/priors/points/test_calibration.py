@@ -10,13 +10,12 @@ from shapefill.completion.uncertainty import fit_uncertainty, predict_uncertaint
 from shapefill.geometry.transforms import get_scale
 from shapefill.priors.points.backend import PointsBackend
 from shapefill.priors.points.calibration import run_trial
-from shapefill.priors.points.inference.uncertainty import compute_uncertainty_features
 
 
 def test_regression_recovers_a_known_quantile():
     rng = np.random.default_rng(0)
-    inputs = rng.uniform(0.01, 0.2, (4, 20_000))
-    features, scale = compute_uncertainty_features(*inputs), inputs[1] + 0.01
+    inputs = rng.uniform(0.02, 0.2, (20_000, 6))
+    features, scale = np.column_stack([np.ones(20_000), np.log(inputs)]), inputs[:, 1]
     weights = fit_uncertainty(features, scale * rng.uniform(0, 2, 20_000))
     np.testing.assert_allclose(predict_uncertainty(features, weights), 1.8 * scale, rtol=0.1)
 

@@ -12,7 +12,7 @@ from shapefill.geometry.cameras import Camera
 from shapefill.geometry.shape import Shape
 from shapefill.geometry.transforms import build_similarity, transform_points
 from shapefill.geometry.views import View, compute_clearance
-from shapefill.priors.points.inference.posterior import mask_crossed_points
+from shapefill.priors.points.inference.posterior import PosedScan
 
 CAMERA = Camera(np.array([[100.0, 0, 49.5], [0, 100, 49.5], [0, 0, 1]]))
 MIN_Y = -0.15
@@ -45,4 +45,5 @@ def test_margin_is_in_the_priors_units_for_any_pose():
     scan_to_prior = build_similarity(Rotation.random(rng=0).as_matrix(), 0.1, np.ones(3))
     points = transform_points(scan_to_prior, np.outer([-1, MIN_Y - 0.2, 0.5], [0, 1, 0]))
     to_prior = scan_to_prior @ np.linalg.inv(cloud.frame)
-    assert mask_crossed_points(cloud, to_prior, points).tolist() == [True, False, False]
+    scan = PosedScan(cloud, to_prior, is_aligned=False)
+    assert scan.mask_free_space(points).tolist() == [True, False, False]

@@ -18,7 +18,6 @@ from shapefill.geometry.shape import Shape
 from shapefill.io.files import read_shape
 from shapefill.pipelines.selection import select_prior
 from shapefill.priors.points.backend import PointsBackend, classify_scan
-from shapefill.priors.points.inference.rejection import compute_fit
 from shapefill.priors.points.recognition import features
 from shapefill.priors.points.recognition.categories import find_category
 from shapefill.priors.registry import get_shipped_prior
@@ -125,7 +124,7 @@ def test_users_prior_is_judged_by_its_registration_error_alone():
     for ratio, is_rejected in ((0.8, True), (1.3, False)):
         metadata = structs.replace(prior.metadata, max_error=ratio * registration.error)
         limited = replace(prior, metadata=metadata)
-        scan.registrations[limited] = registration
+        scan.registrations[limited] = registration = registration._replace(prior=limited)
         reason = PointsBackend(limited).find_rejection_reason(scan)
         assert ("registration error" in reason) if is_rejected else reason is None
-        assert (compute_fit(registration, limited, None) < 0.2) == is_rejected
+        assert (registration.compute_fit(None) < 0.2) == is_rejected

@@ -17,7 +17,7 @@ class TwoShapeDenoiser(PointDenoiser):
     shapes = torch.tensor([[SHARED_POINT, [x, 0, 0.5]] for x in (-0.5, 0.5)])
 
     def __init__(self):
-        super().__init__([1.0, 1.0, 1.0], (8, 8, 32), blocks=0)
+        super().__init__([1.0, 1.0, 1.0], (8, 8, 32), blocks=0, point_width=64)
         self.call_count = 0
 
     def predict_density(self, points, sigma, conditioning=None):

@@ -10,19 +10,11 @@ from shapefill.errors import InputError, NoFit
 from shapefill.geometry.shape import Shape
 from shapefill.priors.base import PriorBackend
 from shapefill.priors.points.config import PointsPrior
-from shapefill.priors.points.inference.registration import (
-    RegistrationResult,
-    register_object,
-    resolve_pose,
-)
-from shapefill.priors.points.inference.rejection import (
-    compute_fit,
-    describe_category_mismatch,
-    describe_registration_failure,
-)
+from shapefill.priors.points.inference.registration import Registration, register_object
 from shapefill.priors.points.recognition.categories import (
     SELECTION_LOG_ODDS,
     classify_cloud,
+    describe_category_mismatch,
     find_category,
 )
 from shapefill.progress import Progress
@@ -30,8 +22,6 @@ from shapefill.progress import Progress
 if TYPE_CHECKING:
     from shapefill.priors.points.inference.posterior import Posterior
 
-# A background plane is a wall if a pose that does not stand on it lowers the error by this factor.
-MAX_WALL_ERROR_RATIO = 0.9
 LOG_ODDS_CACHE = WeakKeyDictionary[PreprocessedScan, dict[str, float]]()
 
 
@@ -70,10 +60,8 @@ class PointsBackend(PriorBackend):
         from shapefill.priors.points.inference.completion import complete_object
 
         registration = self.get_registration(scan)
-        fit = compute_fit(registration, self.prior, self.get_log_odds(scan))
-        return complete_object(
-            scan, registration, fit, self.prior, resolve_pose(self.prior, options)
-        )
+        fit = registration.compute_fit(self.get_log_odds(scan))
+        return complete_object(scan, registration, fit)
 
     def generate_shapes(
         self, count: int, seed: int, device: str, progress: Progress
@@ -82,25 +70,17 @@ class PointsBackend(PriorBackend):
 
         return generate_clouds(self.prior, count, seed, device, progress)
 
-    def get_registration(self, scan: PreprocessedScan) -> RegistrationResult:
+    def get_registration(self, scan: PreprocessedScan) -> Registration:
         """Return the registration of `scan`, which scoring and completion share."""
         if self.prior not in scan.registrations:
-            resolved = resolve_pose(self.prior, scan.options)
-            cloud = scan.cloud if resolved is scan.options else scan.normalize(resolved)
-            registration = register_object(cloud, self.prior)
-            if scan.is_up_inferred:
-                unconstrained = register_object(scan.cloud_without_inferred_up, self.prior)
-                if unconstrained.error < MAX_WALL_ERROR_RATIO * registration.error:
-                    registration = unconstrained
-            scan.registrations[self.prior] = registration
+            scan.registrations[self.prior] = register_object(scan, self.prior)
         return scan.registrations[self.prior]
 
     def find_rejection_reason(self, scan: PreprocessedScan) -> str | None:
         """Return why the prior does not explain `scan`, or None if it does."""
-        mismatch = describe_category_mismatch(
-            self.get_log_odds(scan), scan.cloud_without_inferred_up.hints
-        )
-        return mismatch or describe_registration_failure(self.get_registration(scan), self.prior)
+        hints = scan.cloud_without_inferred_up.hints
+        mismatch = describe_category_mismatch(self.get_log_odds(scan), hints)
+        return mismatch or self.get_registration(scan).describe_failure()
 
     def get_log_odds(self, scan: PreprocessedScan) -> float | None:
         """Return the log odds of the prior's category, or None if it has none."""

@@ -21,8 +21,8 @@ from shapefill.priors.points.backend import PointsBackend
 from shapefill.priors.points.config import PointsMetadata, PointsPrior, UncertaintyCalibration
 from shapefill.priors.points.training.templates import build_templates
 from shapefill.priors.trials import iterate_trials
-from shapefill.progress import Progress
 from shapefill.simulation.objects import simulate_object_scan
+from shapefill.training.trainer import Trainer
 
 ALIGNED_MODES = ("view", "sparse", "cut")
 MAX_TRIALS = 192
@@ -46,24 +46,22 @@ def calibrate_prior(
     training: list[Points],
     validation: list[Points],
     seconds: float,
-    rng: Generator,
-    device: str,
-    progress: Progress,
+    trainer: Trainer,
 ) -> PointsPrior:
     """Return `prior` with its templates, calibration and measured error, in about `seconds`.
 
     `training` and `validation` hold (n, 3) clouds in the prior's frame.
     """
-    start_time = time.monotonic()
+    start_time, rng = time.monotonic(), np.random.default_rng(trainer.seed)
     templates = build_templates(training, seconds / 3, prior.metadata.is_mirror_symmetric, rng)
     prior = replace(prior, arrays=prior.arrays | templates)
     # The validation clouds are in the prior's frame, not in that of the training files.
     backend = PointsBackend(replace(prior, metadata=structs.replace(prior.metadata, frame=None)))
-    aligned_options = Options(pose="aligned", device=device)
-    posed_options = Options(up="z", device=device)
+    aligned_options = Options(pose="aligned", device=str(trainer.device))
+    posed_options = Options(up="z", device=str(trainer.device))
     aligned, posed, lidar = list[Trial](), list[Trial](), list[Trial]()
     seconds -= time.monotonic() - start_time
-    for index, truth in iterate_trials(validation, seconds, 1, MAX_TRIALS, progress):
+    for index, truth in iterate_trials(validation, seconds, 1, MAX_TRIALS, trainer.progress):
         mode = ALIGNED_MODES[(index + index // len(validation)) % len(ALIGNED_MODES)]
         aligned.append(run_trial(backend, truth, mode, aligned_options, rng))
         posed.append(run_trial(backend, truth, "view", posed_options, rng))
@@ -75,9 +73,9 @@ def calibrate_prior(
         "scan_alone_cd": [trial.scan_chamfer_distance for trial in aligned],
     }
     quality = {key: round(float(np.mean(values)), 2) for key, values in distances.items()}
-    quality = prior.card.get("quality", {}) | quality | {"held_back_scans": len(aligned)}
+    card = {"quality": quality | {"held_back_scans": len(aligned)}}
     metadata = fit_metadata(prior.metadata, aligned, posed, lidar)
-    return replace(prior, metadata=metadata, card=prior.card | {"quality": quality})
+    return replace(prior, metadata=metadata, card=card)
 
 
 def run_trial(

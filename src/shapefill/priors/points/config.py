@@ -4,6 +4,7 @@ import numpy as np
 from msgspec import UNSET, Struct, UnsetType, field
 
 from shapefill.geometry.arrays import Array
+from shapefill.geometry.transforms import MIRROR
 from shapefill.models.training_spec import TrainingSpec
 from shapefill.priors.base import Prior, PriorSpec
 
@@ -32,6 +33,12 @@ class PointsMetadata(Struct, frozen=True, kw_only=True):
     def training_frame(self) -> Array:
         """(4, 4) from the prior's frame to the one that its training files shared, if any."""
         return np.array(self.frame or np.eye(4))
+
+    @property
+    def symmetries(self) -> Array:
+        """(s, 3) signs. Mirror and quarter-rotation symmetry imply front-to-back symmetry."""
+        count = self.is_mirror_symmetric * (3 if self.is_rotation_symmetric else 1)
+        return np.array([MIRROR, [-1, 1, 1], [-1, -1, 1]], dtype=np.int8)[:count]
 
 
 type PointsPrior = Prior[PointsMetadata]

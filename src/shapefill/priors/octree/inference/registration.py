@@ -86,10 +86,7 @@ class Registration:
 def get_templates(prior: OctreePrior) -> PartTemplates:
     """Return the prior's cached templates."""
     if "templates" not in prior.cache:
-        stored = prior.arrays["templates"].astype(np.float32)
-        prior.cache["templates"] = PartTemplates(
-            stored[..., :3].copy(), stored[..., 3:6].copy(), stored[..., 6].astype(int)
-        )
+        prior.cache["templates"] = PartTemplates(prior.arrays["templates"])
     return prior.cache["templates"]
 
 

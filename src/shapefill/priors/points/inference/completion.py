@@ -5,61 +5,59 @@ from numpy.random import Generator
 
 from shapefill.completion.assembly import assemble_cloud
 from shapefill.completion.filling import SurfaceEstimate
-from shapefill.completion.options import Options
 from shapefill.completion.preprocessing import PreprocessedScan
 from shapefill.completion.result import Completion
 from shapefill.geometry.transforms import transform_points
-from shapefill.priors.points.config import PointsPrior
-from shapefill.priors.points.inference.posterior import Posterior, infer_posterior
-from shapefill.priors.points.inference.registration import RegistrationResult
+from shapefill.models.devices import select_device
+from shapefill.priors.networks import get_network
+from shapefill.priors.points.inference.ensemble import SampleEnsemble
+from shapefill.priors.points.inference.pose import refine_pose
+from shapefill.priors.points.inference.posterior import PosedScan, Posterior
+from shapefill.priors.points.inference.registration import Registration
 from shapefill.priors.points.inference.zero_shot import run_nsds
-from shapefill.priors.points.model.sampling import sample_point_clouds
+from shapefill.priors.points.model.denoiser import PointDenoiser
+from shapefill.priors.points.model.sampling import predict_surface_density, sample_point_clouds
 
+ENSEMBLE_SIZE, ENSEMBLE_POINT_COUNT, ENSEMBLE_STEP_COUNT = 6, 1536, 5
 SAMPLE_POINT_COUNT, SAMPLE_STEP_COUNT = 4096, 16
 
 
 def complete_object(
-    scan: PreprocessedScan,
-    registration: RegistrationResult,
-    fit: float,
-    prior: PointsPrior,
-    options: Options,
+    scan: PreprocessedScan, registration: Registration, fit: float
 ) -> tuple[Completion, Posterior]:
     """Return the completion of `scan`, in its frame and units, and the underlying posterior."""
-    rng = np.random.default_rng(options.seed)
-    if options.method == "auto":
-        posterior = infer_posterior(registration, prior, options, rng)
-        best, *samples = run_default_method(posterior, options, rng)
-    else:
-        (best, *samples), posterior = run_nsds(registration, prior, options, rng)
+    options, rng = registration.options, np.random.default_rng(scan.options.seed)
+    network = get_network(registration.prior, PointDenoiser, select_device(options.device))
+    run_method = run_default_method if options.method == "auto" else run_nsds
+    (best, *samples), posterior = run_method(registration, network, rng)
 
     def build_completion(surface: SurfaceEstimate, samples: list[Completion]) -> Completion:
-        return Completion(
-            assemble_cloud(scan, surface, posterior),
-            posterior.pose,
-            fit,
-            samples,
-            surface_points=transform_points(posterior.pose, surface.points),
-        )
+        cloud = assemble_cloud(scan, surface, posterior)
+        points = transform_points(posterior.pose, surface.points)
+        return Completion(cloud, posterior.pose, fit, samples, surface_points=points)
 
     return build_completion(best, [build_completion(sample, []) for sample in samples]), posterior
 
 
 def run_default_method(
-    posterior: Posterior, options: Options, rng: Generator
-) -> list[SurfaceEstimate]:
-    """Return the ensemble's consensus, followed by `options.samples` independent samples."""
+    registration: Registration, network: PointDenoiser, rng: Generator
+) -> tuple[list[SurfaceEstimate], Posterior]:
+    """Return the ensemble's consensus, then `samples` independent samples, and the posterior."""
+    cloud, options, metadata = registration.cloud, registration.options, registration.prior.metadata
+    options.progress("refining the pose", 0.4)
+    pose = cloud.frame if options.aligned else refine_pose(registration, network, rng)
+    scan = PosedScan(cloud, np.linalg.inv(pose), options.aligned)
+    options.progress("sampling", 0.6)
+    points, symmetries = scan.conditioning_points, metadata.symmetries
+    is_estimated = not options.aligned
+    density = predict_surface_density(network, points, symmetries, rng, is_estimated)
+    sizes = (ENSEMBLE_SIZE, ENSEMBLE_POINT_COUNT, ENSEMBLE_STEP_COUNT)
+    clouds = sample_point_clouds(network, points, *sizes, rng, is_estimated, density)
+    posterior = Posterior(scan, symmetries, SampleEnsemble(clouds), density, metadata.uncertainty)
     surfaces = [posterior.estimate_surface(rng)]
     if options.samples:
         options.progress("generating samples", 0.8)
-        clouds = sample_point_clouds(
-            posterior.network,
-            posterior.conditioning_points,
-            options.samples,
-            SAMPLE_POINT_COUNT,
-            SAMPLE_STEP_COUNT,
-            rng,
-            posterior.is_pose_estimated,
-        )
-        surfaces += [SurfaceEstimate(posterior.carve_free_space(cloud)) for cloud in clouds]
-    return surfaces
+        sizes = (options.samples, SAMPLE_POINT_COUNT, SAMPLE_STEP_COUNT)
+        clouds = sample_point_clouds(network, points, *sizes, rng, is_estimated)
+        surfaces += [SurfaceEstimate(scan.carve_free_space(sample)) for sample in clouds]
+    return surfaces, posterior

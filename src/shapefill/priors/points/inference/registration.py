@@ -4,15 +4,26 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import expit
 
 from shapefill.completion.options import Options
-from shapefill.completion.preprocessing import NormalizedCloud
+from shapefill.completion.preprocessing import NormalizedCloud, PreprocessedScan
+from shapefill.geometry.arrays import Points
 from shapefill.priors.points.config import PointsPrior
 from shapefill.registration.partial_views import PartialViewTemplates
 from shapefill.registration.search import PoseHypothesis, register_scan
 
+MAX_SPHERE_ERROR = 0.02  # the RMS distance to a sphere, in the scan's RMS radii
+ERROR_SLOPE = 12  # log odds for each factor of e between the registration error and its limit
+# A background plane is a wall if a pose that does not stand on it lowers the error by this factor.
+MAX_WALL_ERROR_RATIO = 0.9
 
-class RegistrationResult(NamedTuple):
+
+class Registration(NamedTuple):
+    """The best poses of one prior for one scan."""
+
+    prior: PointsPrior
+    options: Options  # from `resolve_pose`
     cloud: NormalizedCloud
     hypotheses: list[PoseHypothesis]  # lowest error first, in the frame of `cloud`
 
@@ -20,9 +31,32 @@ class RegistrationResult(NamedTuple):
     def error(self) -> float:
         return self.hypotheses[0].error
 
-    @property
-    def inlier_fraction(self) -> float:
-        return self.hypotheses[0].inlier_fraction
+    def describe_failure(self) -> str | None:
+        """Return why the prior does not explain the registered scan, or None if it does."""
+        error, limit = self.error, self.prior.metadata.max_error
+        if compute_sphere_error(self.cloud.even) < min(MAX_SPHERE_ERROR, error / 3):
+            return "it is only a sphere, with no feature that identifies an object"
+        if error > limit:
+            return f"its registration error is {error:.1%} of its size; the limit is {limit:.1%}"
+        return None
+
+    def compute_fit(self, log_odds: float | None) -> float:
+        """Return the inlier fraction times the probability that the prior applies.
+
+        That is the classifier's, if any, or less where the registration error nears its limit. The
+        inlier fraction alone is high for most scans, since some scale of some template is near.
+        """
+        margin = ERROR_SLOPE * float(np.log(self.prior.metadata.max_error / (self.error + 1e-9)))
+        if log_odds is not None:
+            margin = min(margin, log_odds)
+        return self.hypotheses[0].inlier_fraction * float(expit(margin))
+
+
+def compute_sphere_error(scan: Points) -> float:
+    """Return the RMS distance of a centered (n, 3) `scan` from the best sphere."""
+    design_matrix = np.column_stack([2 * scan, np.ones(len(scan))])
+    center = np.linalg.lstsq(design_matrix, np.square(scan).sum(axis=1))[0][:3]
+    return float(np.linalg.norm(scan - center, axis=1).std())
 
 
 def resolve_pose(prior: PointsPrior, options: Options) -> Options:
@@ -39,10 +73,22 @@ def resolve_pose(prior: PointsPrior, options: Options) -> Options:
 def get_templates(prior: PointsPrior) -> PartialViewTemplates:
     """Return the prior's cached templates."""
     if PartialViewTemplates not in prior.cache:
-        prior.cache[PartialViewTemplates] = PartialViewTemplates.from_arrays(prior.arrays)
+        prior.cache[PartialViewTemplates] = PartialViewTemplates(prior.arrays)
     return prior.cache[PartialViewTemplates]
 
 
-def register_object(cloud: NormalizedCloud, prior: PointsPrior) -> RegistrationResult:
-    """Return the best poses of `prior` in the frame of `cloud`."""
-    return RegistrationResult(cloud, register_scan(cloud.even, get_templates(prior), cloud.hints))
+def register_object(scan: PreprocessedScan, prior: PointsPrior) -> Registration:
+    """Return the registration of `scan`, with an inferred up only if that fits about as well."""
+    options = resolve_pose(prior, scan.options)
+
+    def register_cloud(cloud: NormalizedCloud) -> Registration:
+        hypotheses = register_scan(cloud.even, get_templates(prior), cloud.hints)
+        return Registration(prior, options, cloud, hypotheses)
+
+    cloud = scan.cloud if options is scan.options else scan.normalize(options)
+    registration = register_cloud(cloud)
+    if scan.is_up_inferred:
+        unconstrained = register_cloud(scan.cloud_without_inferred_up)
+        if unconstrained.error < MAX_WALL_ERROR_RATIO * registration.error:
+            return unconstrained
+    return registration

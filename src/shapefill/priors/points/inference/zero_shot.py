@@ -1,29 +1,18 @@
 """Completion by NSDS. The network is never conditioned on the scan, even for the pose."""
 
-from functools import partial
-
 import numpy as np
 import torch
 from numpy.random import Generator
 
 from shapefill.completion.filling import MIN_SCAN_DISTANCE, SurfaceEstimate
-from shapefill.completion.options import Options
 from shapefill.diffusion.nsds import sample_nsds
 from shapefill.diffusion.nsds_settings import SETTINGS_BY_METHOD, Nsds
 from shapefill.geometry.arrays import Array, Points
 from shapefill.geometry.distances import compute_nearest_distances
 from shapefill.geometry.sampling import downsample_by_voxel, downsample_evenly
-from shapefill.models.devices import select_device
-from shapefill.priors.networks import get_network
-from shapefill.priors.points.config import PointsPrior
 from shapefill.priors.points.inference.ensemble import SampleEnsemble
-from shapefill.priors.points.inference.posterior import (
-    Posterior,
-    get_symmetries,
-    mask_crossed_points,
-    transform_to_prior,
-)
-from shapefill.priors.points.inference.registration import RegistrationResult
+from shapefill.priors.points.inference.posterior import PosedScan, Posterior
+from shapefill.priors.points.inference.registration import Registration
 from shapefill.priors.points.model.denoiser import SIGMA_DATA, PointDenoiser
 from shapefill.priors.points.model.density import Density
 from shapefill.priors.points.model.grid import splat_points
@@ -42,26 +31,25 @@ class ZeroShotPosterior(Posterior):
         """
         if len(self.ensemble.clouds) > 1:
             return UNCERTAINTY_SCALE * super().predict_uncertainty(points)
-        distances = compute_nearest_distances(points, self.conditioning_points)
+        distances = compute_nearest_distances(points, self.scan.conditioning_points)
         return distances + self.observed_uncertainty
 
 
 @torch.inference_mode()
 def run_nsds(
-    registration: RegistrationResult, prior: PointsPrior, options: Options, rng: Generator
+    registration: Registration, network: PointDenoiser, rng: Generator
 ) -> tuple[list[SurfaceEstimate], Posterior]:
     """Return the result's surface, followed by `options.samples` other runs, and the posterior."""
+    cloud, options, metadata = registration.cloud, registration.options, registration.prior.metadata
     method = options.method
     settings = method if isinstance(method, Nsds) else SETTINGS_BY_METHOD[method]
-    network = get_network(prior, PointDenoiser, select_device(options.device))
-    cloud = registration.cloud
-    to_prior = np.linalg.inv(cloud.frame if options.aligned else registration.hypotheses[0].pose)
-    observed, scan = transform_to_prior(cloud, to_prior, options.aligned)
+    pose = cloud.frame if options.aligned else registration.hypotheses[0].pose
+    scan = PosedScan(cloud, np.linalg.inv(pose), options.aligned)
 
-    symmetries = get_symmetries(prior) if settings.mirror else np.empty((0, 3))
-    images = (symmetries[:, None] * scan).reshape(-1, 3)
-    images = images[~mask_crossed_points(cloud, to_prior, images)]
-    guide_points = select_guide_points(np.concatenate([scan, images]), settings, rng)
+    points = scan.conditioning_points
+    symmetries = metadata.symmetries if settings.mirror else np.empty((0, 3))
+    images = scan.carve_free_space((symmetries[:, None] * points).reshape(-1, 3))
+    guide_points = select_guide_points(np.concatenate([points, images]), settings, rng)
     clouds = sample_nsds(
         settings.denoiser or network,
         convert_to_tensor(network, guide_points),
@@ -73,21 +61,12 @@ def run_nsds(
     )
     grid = splat_points(clouds[: settings.runs] / network.extent).sum(0)[0]
     runs, samples = np.split(clouds.cpu().numpy(), [settings.runs])
-    posterior = ZeroShotPosterior(
-        network,
-        pose=np.eye(4) if options.aligned else np.linalg.inv(to_prior @ cloud.frame),
-        is_pose_estimated=not options.aligned,
-        symmetries=symmetries,
-        observed_points=observed,
-        conditioning_points=scan,
-        mask_free_space=partial(mask_crossed_points, cloud, to_prior),
-        ensemble=SampleEnsemble(runs),
-        density=Density((grid / grid.sum()).cpu().numpy(), network.extent.cpu().numpy()),
-        calibration=prior.metadata.uncertainty,
-    )
+    density = Density((grid / grid.sum()).cpu().numpy(), network.extent.cpu().numpy())
+    ensemble = SampleEnsemble(runs)
+    posterior = ZeroShotPosterior(scan, symmetries, ensemble, density, metadata.uncertainty)
     if settings.runs == 1:
         return [SurfaceEstimate(points) for points in (*runs, *samples)], posterior
-    others = [SurfaceEstimate(posterior.carve_free_space(points)) for points in samples]
+    others = [SurfaceEstimate(scan.carve_free_space(points)) for points in samples]
     return [posterior.estimate_surface(rng), *others], posterior
 
 

@@ -65,19 +65,9 @@ class PointDenoiser(nn.Module):
     extent: Tensor
 
     def __init__(
-        self,
-        extent: Sequence[float],
-        widths: Sequence[int] = (32, 64, 160),
-        blocks: int = 5,
-        point_width: int = 64,
+        self, extent: Sequence[float], widths: Sequence[int], blocks: int, point_width: int
     ) -> None:
         super().__init__()
-        self.settings = {
-            "extent": list(extent),
-            "widths": list(widths),
-            "blocks": blocks,
-            "point_width": point_width,
-        }
         self.register_buffer("extent", torch.tensor(extent), persistent=False)
         self.unet = GridUNet(32, 8 + FEATURE_COUNT, NOISE_FEATURE_COUNT + 9, tuple(widths), blocks)
         self.refine = nn.Sequential(

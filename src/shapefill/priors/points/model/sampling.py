@@ -28,6 +28,7 @@ SHARPENING_SIGMA, SHARPNESS = 0.2, 1.5  # sharpening at a higher σ removes poin
 REUSE_SIGMA = 0.07  # about a cell's width; below it, a new prediction only erodes sparse parts
 UNINFORMATIVE_SIGMA = 20.0
 MAX_BATCH_SIZE = 16
+CONDITIONING_POINT_COUNT = 2048
 
 
 def convert_to_tensor(network: PointDenoiser, values: Array) -> Tensor:
@@ -55,14 +56,8 @@ def sample_point_clouds(
 ) -> Points:
     """Return (count, point_count, 3) complete shapes in the prior's frame.
 
-    Parameters
-    ----------
-    scan
-        (n, 3) points in the prior's frame, or None for the unconditional prior.
-    is_pose_estimated
-        Whether the scan's pose is an estimate, so that the shapes need not be centered.
-    initial_density
-        A warm start in place of pure noise. The samples need fewer steps and vary less.
+    Without an (n, 3) `scan` they are unconditional. With `is_pose_estimated` they need not be
+    centered. A warm start from `initial_density` needs fewer steps, and its samples vary less.
     """
     conditioning = None if scan is None else build_conditioning(network, [scan], is_pose_estimated)
     max_sigma = UNCONDITIONAL_MAX_SIGMA if scan is None else CONDITIONAL_MAX_SIGMA

@@ -134,6 +134,5 @@ def compute_pair_histograms(points: Array, normals: Array) -> Array:
             bins = bins * ANGLE_BINS + np.floor(np.minimum(values, 0.999) * ANGLE_BINS)
         indices.append(bins.astype(int) + bin_count * np.arange(batch_size)[:, None])
     counts = np.bincount(np.ravel(indices), minlength=batch_size * bin_count)
-    return np.sqrt(counts * bin_count / (count * len(indices)), dtype=np.float32).reshape(
-        batch_size, -1
-    )
+    densities = counts.reshape(batch_size, -1) * bin_count / (count * len(indices))
+    return np.sqrt(densities, dtype=np.float32)

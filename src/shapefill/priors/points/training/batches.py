@@ -25,7 +25,6 @@ BATCH_SIZE = 16
 CLOUD_POINT_COUNT = 2048
 DENSE_POINT_COUNT = 6144
 DENOISED_POINT_COUNT = 384  # the density loss carries most of the signal, so few points suffice
-DENSITY_WEIGHT = 1.0
 LARGE_DATASET_SIZE = 900
 DEFORMATIONS = ((augmentation.stretch_slabs, 0.6), (augmentation.bend_cloud, 0.35))  # probabilities
 
@@ -121,4 +120,4 @@ class PointBatches:
         denoising_loss = (error / compute_output_scale(sigma)[:, None, None]).square().mean()
         density = splat_points(clouds / network.extent)[:, 0] / CLOUD_POINT_COUNT
         divergence = (density.xlogy(density) - density * prediction.log_density).sum() / len(clouds)
-        return denoising_loss + DENSITY_WEIGHT * divergence
+        return denoising_loss + divergence

@@ -13,7 +13,7 @@ from shapefill.priors.base import Prior
 from shapefill.priors.networks import build_network, export_weights
 from shapefill.priors.points.calibration import calibrate_prior
 from shapefill.priors.points.config import PointsMetadata, PointsPrior, UncertaintyCalibration
-from shapefill.priors.points.inference.uncertainty import FEATURE_COUNT
+from shapefill.priors.points.inference.posterior import UNCERTAINTY_FEATURE_COUNT
 from shapefill.priors.points.model.denoiser import PointDenoiser
 from shapefill.priors.points.training.batches import BATCH_SIZE, CLOUD_POINT_COUNT, PointBatches
 from shapefill.training.collection import compute_extent, split_train_validation
@@ -21,6 +21,7 @@ from shapefill.training.dataset import TrainingSet
 from shapefill.training.loader import iterate_batches
 from shapefill.training.trainer import Trainer
 
+DEFAULT_SIZES: dict[str, Any] = {"widths": (32, 64, 160), "blocks": 5, "point_width": 64}
 CPU = torch.device("cpu")
 VALIDATION_BATCH_COUNT = 8
 CALIBRATION_FRACTION = 0.08
@@ -41,12 +42,9 @@ def compute_validation_loss(network: PointDenoiser, clouds: list[Points], seed: 
 
 
 def train_prior(
-    dataset: TrainingSet,
-    trainer: Trainer,
-    initial_prior: PointsPrior | None,
-    architecture: dict[str, Any],
+    dataset: TrainingSet, trainer: Trainer, start: PointsPrior | None, sizes: dict[str, Any]
 ) -> PointsPrior:
-    """Train and calibrate a prior, from the weights of `initial_prior` or a new `architecture`."""
+    """Return a calibrated prior. Its weights and sizes come from `start`, or else from `sizes`."""
     calibration_seconds = float(
         np.clip(CALIBRATION_FRACTION * trainer.get_remaining_seconds(), *CALIBRATION_SECONDS)
     )
@@ -54,28 +52,21 @@ def train_prior(
     weights = dataset.compute_weights()
     training_indices, validation_indices = split_train_validation(clouds, weights, trainer.seed)
     training = [clouds[index] for index in training_indices]
-    extent = compute_extent(training)
-    if initial_prior:
-        initial_prior = replace(
-            initial_prior, architecture=initial_prior.architecture | {"extent": extent}
-        )
-    network = (
-        build_network(initial_prior, PointDenoiser)
-        if initial_prior
-        else PointDenoiser(extent, **architecture)
-    )
+    settings = start.architecture if start else DEFAULT_SIZES | sizes
+    architecture = settings | {"extent": compute_extent(training)}
+    start = replace(start, architecture=architecture) if start else None
+    network = build_network(start, PointDenoiser) if start else PointDenoiser(**architecture)
     network.to(trainer.device)
 
     batches = PointBatches(training, weights[training_indices], trainer.rng)
-    seconds = max(
-        trainer.get_remaining_seconds() - OVERRUN_FACTOR * calibration_seconds - 2,
-        trainer.get_remaining_seconds() / 4,
-    )
+    remaining = trainer.get_remaining_seconds()
+    seconds = max(remaining - OVERRUN_FACTOR * calibration_seconds - 2, remaining / 4)
     loader = iterate_batches(batches.sample_example, BATCH_SIZE, trainer.rng, trainer.device)
     step_count = trainer.fit_network(
         "training", network, lambda: batches.compute_loss(network, next(loader)), seconds
     )
 
+    zeros = [0.0] * UNCERTAINTY_FEATURE_COUNT
     metadata = PointsMetadata(
         is_mirror_symmetric=batches.is_mirror_symmetric,
         is_rotation_symmetric=batches.is_rotation_symmetric,
@@ -84,9 +75,9 @@ def train_prior(
         # Calibration measures the remaining fields.
         typical_error=np.inf,
         max_error=np.inf,
-        uncertainty=UncertaintyCalibration([0.0] * FEATURE_COUNT, [0.0] * FEATURE_COUNT, 0.0),
+        uncertainty=UncertaintyCalibration(zeros, zeros, 0.0),
     )
-    prior = Prior("new", "points", network.settings, metadata, {}, export_weights(network))
+    prior = Prior("new", "points", architecture, metadata, {}, export_weights(network))
     validation = [clouds[index][:CLOUD_POINT_COUNT] for index in validation_indices]
     quality = {
         "held_back_shapes": len(validation),
@@ -94,8 +85,5 @@ def train_prior(
         "validation_loss": compute_validation_loss(network, validation, trainer.seed),
     }
     calibration_seconds = min(calibration_seconds, trainer.get_remaining_seconds() / OVERRUN_FACTOR)
-    rng = np.random.default_rng(trainer.seed)
-    prior = calibrate_prior(
-        prior, training, validation, calibration_seconds, rng, str(trainer.device), trainer.progress
-    )
-    return replace(prior, card=prior.card | {"quality": prior.card["quality"] | quality})
+    prior = calibrate_prior(prior, training, validation, calibration_seconds, trainer)
+    return replace(prior, card={"quality": prior.card["quality"] | quality})
