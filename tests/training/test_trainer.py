@@ -72,6 +72,20 @@ def test_resumed_run_matches_uninterrupted_run(monkeypatch, tmp_path):
     torch.testing.assert_close(finished.network.state_dict(), expected)
 
 
+def test_denormals_are_flushed_only_during_training(monkeypatch, tmp_path):
+    if not torch.set_flush_denormal(False):
+        pytest.skip("this CPU cannot flush denormals")
+    smallest_normal, halves = torch.tensor(torch.finfo().tiny), []
+
+    def record_half(batch_index, loss):
+        halves.append((smallest_normal / 2).item())
+        return interrupt_at_batch_70(batch_index, loss)
+
+    with pytest.raises(KeyboardInterrupt):
+        RegressionTask(monkeypatch, corrupt_loss=record_half).fit_network(tmp_path)
+    assert set(halves) == {0} and (smallest_normal / 2).item() > 0
+
+
 def test_one_nonfinite_batch_is_skipped(monkeypatch, tmp_path):
     def corrupt_loss(batch_index, loss):
         return loss * (np.nan if batch_index == 50 else 1)

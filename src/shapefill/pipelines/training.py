@@ -17,10 +17,9 @@ from shapefill.priors.storage import save_prior
 from shapefill.training.checkpoint import locate_checkpoint
 from shapefill.training.config import TrainingConfig
 from shapefill.training.dataset import TrainingSet
-from shapefill.training.loop import DIVERGENCE_MESSAGE
 from shapefill.training.preparation import prepare_dataset
 from shapefill.training.sources import list_training_files
-from shapefill.training.trainer import Trainer
+from shapefill.training.trainer import DIVERGENCE_MESSAGE, Trainer
 
 logger = logging.getLogger(__name__)
 
@@ -36,19 +35,15 @@ def run_training(
 ) -> Prior:
     """Train a prior within the time budget of `trainer`, and write it to `output`.
 
-    Parameters
-    ----------
-    shapes_path
-        A directory of complete shapes, or one file that holds many.
-    card
-        Replaces the default `summary`, `data` and `terms`.
-    preview
-        The path of a PNG of the aligned shapes, if one is requested.
+    `shapes_path` is a directory of complete shapes, or one file that holds many. `card` replaces
+    the default `summary`, `data` and `terms`. `preview` is the path of a PNG of the aligned shapes.
     """
     specs = get_training_specs()
     if config.kind not in (None, *specs):
         raise InputError(f"`kind` must be one of {', '.join(specs)}, not {config.kind!r}")
-    start = load_named_start(config)
+    start = None if config.start in (None, "none") else load_prior(config.start)
+    if start and config.kind not in (None, start.kind):
+        raise InputError(f"`start` ({config.start}) has `kind='{start.kind}'`, not {config.kind}")
     if start and not config.kind:
         logger.info(f"`start` ({config.start}) implies `kind='{start.kind}'`")
         config = replace(config, kind=start.kind)
@@ -68,7 +63,8 @@ def run_training(
         write_preview(dataset, preview, overwrite)
 
     spec = specs[dataset.kind]
-    start = start or load_default_start(spec, config)
+    if config.start is None and not config.sizes and spec.default_start in list_shipped_priors():
+        start = load_prior(spec.default_start)
     start_name = config.start or (start.name if start else "none")
     config = replace(config, kind=dataset.kind, start=start_name)
     logger.info(f"training on {len(dataset.sources):,} shapes, `start` {start_name}")
@@ -90,19 +86,6 @@ def run_training(
 def get_training_specs() -> dict[str, TrainingSpec]:
     """Return the training declaration of each kind in the registry."""
     return {kind: get_spec(kind).training for kind in KINDS}
-
-
-def load_named_start(config: TrainingConfig) -> Prior | None:
-    start = None if config.start in (None, "none") else load_prior(config.start)
-    if start and config.kind not in (None, start.kind):
-        raise InputError(f"`start` ({config.start}) has `kind='{start.kind}'`, not {config.kind}")
-    return start
-
-
-def load_default_start(spec: TrainingSpec, config: TrainingConfig) -> Prior | None:
-    if config.start is None and not config.sizes and spec.default_start in list_shipped_priors():
-        return load_prior(spec.default_start)
-    return None
 
 
 def build_default_card(

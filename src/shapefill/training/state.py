@@ -69,10 +69,9 @@ class TrainingState:
             return False
         step = self.statistics.steps + 1
         decay = (1 - self.statistics.elapsed) / DECAY_FRACTION
+        learning_rate *= min(step / WARMUP_STEP_COUNT, 1, decay)
         for optimizer in self.optimizers:
-            optimizer.param_groups[0]["lr"] = learning_rate * min(
-                step / WARMUP_STEP_COUNT, 1, decay
-            )
+            optimizer.param_groups[0]["lr"] = learning_rate
             optimizer.step()
         update_average = get_ema_multi_avg_fn(1 - max(min(1, 20 / step), 1e-3))
         update_average(list(self.average.parameters()), list(self.network.parameters()), step)

@@ -4,19 +4,24 @@ import logging
 import time
 
 import numpy as np
+import torch
 from torch import nn
 
+from shapefill.errors import InputError
 from shapefill.geometry.arrays import Array
 from shapefill.progress import Progress, ignore_progress
 from shapefill.training.checkpoint import Checkpoint
 from shapefill.training.distributed import SINGLE_PROCESS, DistributedContext, LossFunction
-from shapefill.training.loop import MAX_SAVED_LOSS_RATIO, run_training_loop
 from shapefill.training.state import TrainingState
 
 LEARNING_RATE = 3e-3
 SAVE_INTERVAL_SECONDS = 20
 SAVE_INTERVAL_FRACTION = 0.1  # of a stage, so that a short one is saved too
 MIN_SECONDS = 0.01
+MAX_CONSECUTIVE_FAILURES = 5  # one bad batch must not end a long run
+# Limits on the smoothed loss, as multiples of the initial loss.
+MAX_SAVED_LOSS_RATIO, MAX_TRANSIENT_LOSS_RATIO = 3, 30
+DIVERGENCE_MESSAGE = "training diverged, so no prior was written; try a lower `rate`"
 
 logger = logging.getLogger(__name__)
 
@@ -24,16 +29,8 @@ logger = logging.getLogger(__name__)
 class Trainer:
     """One training run. A resumed run repeats nothing that `fit_network` or `save_stage` saved.
 
-    Parameters
-    ----------
-    seconds
-        The time budget, from now.
-    seed
-        The same in every process. `rng`, which samples the batches, also depends on the rank.
-    context
-        The device and the processes.
-    rate_factor
-        A factor on every learning rate.
+    The budget of `seconds` starts now. `seed` is the same in every process, but `rng`, which
+    samples the batches, also depends on the rank. `rate_factor` multiplies every learning rate.
     """
 
     def __init__(
@@ -82,25 +79,46 @@ class Trainer:
         if arrays := self.load_stage(stage):
             state.load_arrays(arrays)
             self.deadline -= state.statistics.elapsed * seconds
-            self.reseed_generator(state.statistics.steps)
+            # Reseeded in place, so that the resumed run does not repeat its first batches.
+            seeds = [self.seed, 1 + self.context.rank, state.statistics.steps]
+            self.rng.bit_generator.state = np.random.PCG64(seeds).state
             logger.info(f"{stage}: continuing from {state.statistics.elapsed:.0%}")
-        statistics = state.statistics
-        last_saved = statistics.elapsed
-        interval = min(SAVE_INTERVAL_SECONDS / seconds, SAVE_INTERVAL_FRACTION)
+        compute_loss = self.context.synchronize_gradients(network.train(), compute_loss)
+        # A trained network's gradients have denormals, which make a CPU several times slower.
+        torch.set_flush_denormal(True)
+        try:
+            self.run_steps(stage, state, compute_loss, seconds, learning_rate * self.rate_factor)
+        finally:
+            torch.set_flush_denormal(False)
+        network.eval().load_state_dict(state.average.state_dict())
+        return state.statistics.steps
 
-        def report_and_save() -> None:
-            nonlocal last_saved
+    def run_steps(
+        self,
+        stage: str,
+        state: TrainingState,
+        compute_loss: LossFunction,
+        seconds: float,
+        rate: float,
+    ) -> None:
+        """Minimize `compute_loss` for the fraction of `seconds` that `state` has not yet used."""
+        statistics, failure_count, last_saved = state.statistics, 0, state.statistics.elapsed
+        interval = min(SAVE_INTERVAL_SECONDS / seconds, SAVE_INTERVAL_FRACTION)
+        start_time = time.monotonic() - statistics.elapsed * seconds
+        while statistics.elapsed < 1:
+            loss = compute_loss()
+            failure_count = 0 if state.update_weights(loss, rate) else failure_count + 1
+            # Clocks differ, and a process that stopped alone would leave the others waiting.
+            elapsed = (time.monotonic() - start_time) / seconds
+            elapsed, mean_loss = self.context.average_values(elapsed, loss.item())
+            if not failure_count:
+                statistics.record_step(mean_loss, min(elapsed, 1))
+            is_last = statistics.elapsed == 1
+            limit = MAX_SAVED_LOSS_RATIO if is_last else MAX_TRANSIENT_LOSS_RATIO
+            if failure_count == MAX_CONSECUTIVE_FAILURES or statistics.exceeds_loss_ratio(limit):
+                raise InputError(DIVERGENCE_MESSAGE)
             self.progress(f"{stage}, loss {statistics.loss:.4g}", statistics.elapsed)
-            is_due = statistics.elapsed == 1 or statistics.elapsed - last_saved > interval
+            is_due = is_last or statistics.elapsed - last_saved > interval
             if is_due and not statistics.exceeds_loss_ratio(MAX_SAVED_LOSS_RATIO):
                 last_saved = statistics.elapsed
                 self.save_stage(stage, state.export_arrays())
-
-        rate = learning_rate * self.rate_factor
-        run_training_loop(state, compute_loss, seconds, rate, report_and_save, self.context)
-        return statistics.steps
-
-    def reseed_generator(self, step_count: int) -> None:
-        """Reseed `rng` in place, so that it does not repeat the first `step_count` batches."""
-        seeds = [self.seed, 1 + self.context.rank, step_count]
-        self.rng.bit_generator.state = np.random.PCG64(seeds).state
