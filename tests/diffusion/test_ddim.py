@@ -3,8 +3,7 @@
 import pytest
 import torch
 
-from shapefill.diffusion.ddim import sample_ddim
-from shapefill.diffusion.schedule import compute_scales
+from shapefill.diffusion.schedule import compute_scales, sample_ddim
 
 MEAN, STD = 2.0, 0.5
 NOISE = torch.randn(4000, generator=torch.Generator().manual_seed(0))

@@ -9,8 +9,8 @@ from shapefill.errors import InputError
 from shapefill.geometry.transforms import build_z_rotation, get_scale, transform_points
 from shapefill.models.training_spec import TrainingSpec
 from shapefill.pipelines.training import get_training_specs
+from shapefill.training.alignment import resolve_flips
 from shapefill.training.config import TrainingConfig
-from shapefill.training.flips import resolve_flips
 from shapefill.training.preparation import prepare_dataset
 from shapefill.training.rotation_search import estimate_rotation_prior
 from shapefill.training.sources import list_training_files

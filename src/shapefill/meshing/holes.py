@@ -99,9 +99,9 @@ def trace_polygons(successors: Array, partners: Array) -> list[Array]:
     return polygons
 
 
-def divide_polygons(points: Points, polygons: list[Array]) -> Iterator[Array]:
+def divide_polygon(points: Points, polygon: Array) -> Iterator[Array]:
     """Yield polygons of at most `MAX_POLYGON_SIZE` vertices, cut at their narrowest chords."""
-    stack = list(polygons)
+    stack = [polygon]
     while stack:
         polygon = stack.pop()
         count = len(polygon)
@@ -126,7 +126,7 @@ def triangulate_polygons(
     """
     groups = defaultdict(list)
     for index, polygon in enumerate(polygons):
-        for part in divide_polygons(points, [polygon]):
+        for part in divide_polygon(points, polygon):
             groups[len(part)].append((index, part))
     index_groups, triangles = [], []
     for size, group in groups.items():

@@ -9,10 +9,6 @@ from shapefill.geometry.triangles import compute_area_normals, label_components,
 SPLIT_OFFSET = 0.03  # the fraction by which a split vertex moves towards its faces' centroid
 
 
-def get_next_half_edges(half_edges: Array) -> Array:
-    return half_edges + np.where(half_edges % 3 == 2, -2, 1)
-
-
 def get_half_edge_vertices(faces: Array) -> tuple[Array, Array]:
     """Return the (3m,) start and end vertices of the half-edges of (m, 3) `faces`."""
     return faces.ravel(), np.roll(faces, -1, axis=1).ravel()
@@ -76,9 +72,9 @@ def split_nonmanifold_vertices(points: Points, faces: Array) -> tuple[Points, Ar
     move apart, so that a reader that merges equal coordinates does not undo the split.
     """
     first, second, _ = pair_half_edges(faces)
-    fans = label_components(
-        np.r_[first, second], get_next_half_edges(np.r_[second, first]), faces.size
-    )
+    opposite = np.r_[second, first]
+    following = opposite + np.where(opposite % 3 == 2, -2, 1)
+    fans = label_components(np.r_[first, second], following, faces.size)
     sources = np.empty(fans.max(initial=-1) + 1, np.int64)
     sources[fans] = faces.ravel()
     split_points = points[sources]

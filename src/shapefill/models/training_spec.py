@@ -10,36 +10,16 @@ PLURALS = {"cloud": "clouds", "mesh": "meshes", "label map": "label maps"}
 
 @dataclass(frozen=True, kw_only=True)
 class TrainingSpec:
-    """The training inputs and settings of one kind of prior.
+    """The training inputs and settings of one kind of prior."""
 
-    Attributes
-    ----------
-    function
-        The `module:name` of `train_prior(dataset, trainer, start, settings) -> Prior`.
-    shape_types
-        The types of shape that it trains on.
-    default_for
-        The types of shape for which it is the default kind.
-    size_settings
-        The fields of `TrainingConfig` that set the size of its networks.
-    default_start
-        The shipped prior whose weights it starts from by default.
-    data_settings
-        The other fields of `TrainingConfig` that it accepts.
-    alignment
-        "category" if its shapes must face the same way; "up" if they only need to be upright.
-    point_count
-        The number of surface points that it needs from each shape.
-    """
-
-    function: str
-    shape_types: tuple[ShapeType, ...]
-    default_for: tuple[ShapeType, ...]
-    size_settings: tuple[str, ...]
-    default_start: str | None
-    data_settings: tuple[str, ...] = ()
-    alignment: Literal["category", "up"] = "category"
-    point_count: int = 4096
+    function: str  # the `module:name` of `train_prior(dataset, trainer, start, settings) -> Prior`
+    shape_types: tuple[ShapeType, ...]  # that it trains on
+    default_for: tuple[ShapeType, ...]  # for which it is the default kind
+    size_settings: tuple[str, ...]  # the fields of `TrainingConfig` that size its networks
+    default_start: str | None  # the shipped prior whose weights it starts from by default
+    data_settings: tuple[str, ...] = ()  # the other fields of `TrainingConfig` that it accepts
+    alignment: Literal["category", "up"] = "category"  # shapes face one way, or are only upright
+    point_count: int = 4096  # the surface points that it needs from each shape
 
     @property
     def requires_solids(self) -> bool:

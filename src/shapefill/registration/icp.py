@@ -86,12 +86,8 @@ def build_bidirectional_matcher(
 ) -> Matcher:
     """Return an exact matcher between small (h, m, 3) `models` and an (n, 3) `scan` near 0.
 
-    Parameters
-    ----------
-    coverage_weight
-        The total weight of the model-to-scan pairs. The scan-to-model pairs weigh 1.
-    query_count
-        Only this many leading points of each cloud are queries; any point can be a neighbor.
+    The model-to-scan pairs weigh `coverage_weight` in total, and the scan-to-model pairs 1. Only
+    the first `query_count` points of each cloud are queries; any point can be a neighbor.
     """
     models, scan = models.astype(np.float32), scan.astype(np.float32)
     model_queries = models[:, :query_count]
@@ -141,12 +137,9 @@ class NearestGrid:
             table[:] = point_indices[tuple(nearest_cells)].ravel()
 
     def compute_cell_indices(self, points: Points) -> Array:
-        x, y, z = (
-            np.clip((points[..., axis] - self.origin[axis]) / self.cell_size, 0, size - 1).astype(
-                np.intp
-            )
-            for axis, size in enumerate(self.shape.tolist())
-        )
+        cells = ((points[..., axis] - self.origin[axis]) / self.cell_size for axis in range(3))
+        pairs = zip(cells, self.shape.tolist(), strict=True)
+        x, y, z = (np.clip(values, 0, size - 1).astype(np.intp) for values, size in pairs)
         return (x * self.shape[1] + y) * self.shape[2] + z
 
     def find_nearest(self, cloud_indices: Array, points: Points) -> Array:

@@ -17,12 +17,7 @@ LIDAR_RAY_ANGLE = np.radians(0.4)  # between the rays of a ring; between rings i
 def simulate_object_scan(shape: Shape, mode: str, rng: Generator, noise: float = 0.0) -> Shape:
     """Return a partial scan of the mesh or cloud `shape`, with the sensor's position if it has one.
 
-    Parameters
-    ----------
-    mode
-        "view", "sparse", "cut" or "lidar".
-    noise
-        The standard deviation of each coordinate, in object radii.
+    `mode` is a key of `MAX_POINTS_BY_MODE`. `noise` is a standard deviation, in object radii.
     """
     dense = sample_surface(shape, MESH_SAMPLE_COUNT, rng)[0].astype(float)
     if len(dense) < MIN_DENSE_POINTS:

@@ -1,25 +1,34 @@
 """Rotates complete shapes, in any heading and with any up axis, into one frame.
 
 A core of shapes is aligned incrementally and set upright. The other shapes are fitted to it.
+Last, the 180° ambiguities of shapes that are nearly the same from both sides are resolved.
 """
 
 import numpy as np
 
 from shapefill.geometry.arrays import Array, Points
-from shapefill.progress import Progress, ignore_progress
+from shapefill.progress import Progress
 from shapefill.training.atlas import (
     Atlas,
     compute_asymmetry,
     create_mirror_scorer,
     standardize_cloud,
 )
+from shapefill.training.augmentation import normalize_to_unit_box
+from shapefill.training.collection import compute_descriptors
 from shapefill.training.common_frame import find_common_frame
-from shapefill.training.flips import resolve_flips
-from shapefill.training.rotation_search import estimate_rotation_prior, find_best_rotation
+from shapefill.training.rotation_search import (
+    RotationPrior,
+    estimate_rotation_prior,
+    find_best_rotation,
+)
 
 CORE_SHAPE_COUNT = 48
 SEED_CANDIDATE_COUNT = 9
 MAX_ASYMMETRY = 0.04
+REFERENCE_COUNT = 400  # the shapes that every shape is compared with
+FLIPS = np.array([[-1, -1, 1], [1, -1, -1], [-1, 1, -1]])  # the diagonals of 180° rotations
+MAX_LOG_ODDS_LOSS = 3.5
 
 
 def rank_by_typicality(clouds: list[Points]) -> Array:
@@ -54,22 +63,45 @@ def refit_rotations(
     return atlas, np.array(list(fitted.values()))
 
 
+def select_shapes_to_flip(descriptors: Array, flip: Array) -> Array:
+    """Return an (n,) mask of the shapes to flip so that similar shapes face the same way.
+
+    An eigenvector decides for all shapes at once, so a cluster cannot stay reversed merely
+    because its members agree with one another.
+    """
+    original = descriptors.reshape(len(descriptors), -1)
+    flipped = np.flip(descriptors, tuple(1 + np.flatnonzero(flip < 0))).reshape(original.shape)
+    references = original[:REFERENCE_COUNT].T
+    distances, flipped_distances = 1 - original @ references, 1 - flipped @ references
+    min_distances = np.minimum(distances, flipped_distances)
+    affinity = (flipped_distances - distances) / (min_distances + 1e-3) ** 2
+    np.fill_diagonal(affinity, 0)
+    scales = (np.abs(affinity[:REFERENCE_COUNT]).sum(axis=1) + 1e-9) ** -0.5
+    eigenvector = np.linalg.eigh(scales[:, None] * affinity[:REFERENCE_COUNT] * scales)[1][:, -1]
+    mask = affinity @ (scales * eigenvector) < 0
+    return mask if mask.mean() < 0.5 else ~mask
+
+
+def resolve_flips(clouds: list[Points], rotations: Array, prior: RotationPrior) -> Array:
+    """Return (n, 3, 3) `rotations`, flipped where that improves agreement and `prior` allows it."""
+    for flip in FLIPS:
+        # Scaled to a cube, so that proportions do not dominate the details.
+        pairs = zip(clouds, rotations, strict=True)
+        cubes = [2 * normalize_to_unit_box(cloud @ rotation.T) - 1 for cloud, rotation in pairs]
+        flipped = flip[:, None] * rotations
+        is_allowed = prior.get_log_odds(flipped) > prior.get_log_odds(rotations) - MAX_LOG_ODDS_LOSS
+        mask = select_shapes_to_flip(compute_descriptors(cubes), flip) & is_allowed
+        rotations = np.where(mask[:, None, None], flipped, rotations)
+    return rotations
+
+
 def align_clouds(
-    clouds: list[Points],
-    file_up: Array | None = None,
-    has_exact_axes: bool = True,
-    progress: Progress = ignore_progress,
+    clouds: list[Points], file_up: Array | None, has_exact_axes: bool, progress: Progress
 ) -> Array:
     """Return (n, 3, 3) rotations that align `clouds`, with +Z up and any mirror plane at y = 0.
 
-    Parameters
-    ----------
-    clouds
-        Shapes of one category. The clouds and their points are in random order.
-    file_up
-        The (3,) up axis of most files, if known.
-    has_exact_axes
-        See `estimate_rotation_prior`.
+    The clouds, of one category, and their points are in random order. `file_up` is the (3,) up
+    axis of most files, if known. For `has_exact_axes`, see `estimate_rotation_prior`.
     """
     progress("aligning shapes", 0)
     clouds = [standardize_cloud(cloud) for cloud in clouds]

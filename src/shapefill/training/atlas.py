@@ -87,9 +87,7 @@ class Atlas:
             offsets = np.arange(0, indices.size + 1, len(points), dtype=np.int32)
             counts = csr_array((weights, indices.ravel(), offsets), (len(indices), GRID_SIZE**3))
             tempered = INVERSE_TEMPERATURE * (counts @ self.log_densities)[:, is_included]
-            scores = (logsumexp(tempered, axis=1) / INVERSE_TEMPERATURE).reshape(
-                rotations.shape[:-2]
-            )
+            scores = logsumexp(tempered, axis=1).reshape(rotations.shape[:-2]) / INVERSE_TEMPERATURE
             return scores + (score_symmetry(rotations, point_count) if score_symmetry else 0)
 
         return score_rotations

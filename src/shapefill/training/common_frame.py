@@ -1,4 +1,4 @@
-"""The up direction and the mirror plane of shapes that are aligned to one another."""
+"""The up direction of a collection of shapes and, if they are aligned, their mirror plane."""
 
 import numpy as np
 from scipy.spatial import ConvexHull
@@ -6,11 +6,12 @@ from scipy.spatial import ConvexHull
 from shapefill.geometry.arrays import Array, Points
 from shapefill.geometry.transforms import build_basis, build_z_rotation
 from shapefill.geometry.triangles import compute_area_normals
-from shapefill.training.atlas import compute_asymmetry
+from shapefill.training.atlas import compute_asymmetry, standardize_cloud
 from shapefill.training.rotation_search import AXES
 
 UP_AXIS_WEIGHTS = np.array([0.7, 0.98, 1, 0.7, 0.7, 0.7])  # files mostly have +Y or +Z up
 MIN_CLUSTER_COSINE = np.cos(np.radians(20))
+MAX_SAMPLE_COUNT = 64  # of the shapes that vote on an up axis
 POOLED_POINT_COUNT = 20_000
 MAX_POOLED_ASYMMETRY = 0.025
 
@@ -101,3 +102,16 @@ def find_common_frame(
     is_symmetric = is_symmetric and bool(asymmetries.min() < MAX_POOLED_ASYMMETRY)
     asymmetries[:2] -= [0.004, 0.003]  # sampling noise must not override the files' own heading
     return frames[asymmetries.argmin() if is_symmetric else 0], is_symmetric
+
+
+def estimate_up_axis(clouds: list[Points]) -> Array:
+    """Return the (3,) axis that is most plausibly up in all of `clouds`, of any categories."""
+    indices = np.linspace(0, len(clouds) - 1, min(len(clouds), MAX_SAMPLE_COUNT)).astype(int)
+    samples = [standardize_cloud(clouds[index]) for index in indices]
+    scores = [[score_up_direction(up, [cloud], cloud) for up in AXES] for cloud in samples]
+    return AXES[np.argmax(np.log(scores).mean(axis=0) + 4 * np.log(UP_AXIS_WEIGHTS))]
+
+
+def build_upright_rotation(up: Array) -> Array:
+    """Return a rotation from the (3,) axis `up` to +Z; for +Z itself, the identity."""
+    return build_basis(AXES[2]).T @ build_basis(up)

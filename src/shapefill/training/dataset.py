@@ -54,18 +54,14 @@ class TrainingSet:
         """
         counts = Counter(source.file for source in self.sources)
         mean_count = np.mean([count for count in counts.values() if count > 1] or 1)
-        defaults = {
-            file: mean_count / count if count > 1 else 1.0 for file, count in counts.items()
-        }
-        return np.array([source.weight or defaults[source.file] for source in self.sources])
+        defaults = {file: mean_count / count for file, count in counts.items() if count > 1}
+        return np.array([s.weight or defaults.get(s.file, 1.0) for s in self.sources])
 
     def compute_size_range(self) -> list[float] | None:
         """Return the range of longest sides, or None if the sizes are arbitrary or normalized."""
         clouds = self.get_aligned_clouds()
         extents = np.array([np.ptp(cloud, axis=0) for cloud in clouds])
-        radii = [
-            np.linalg.norm(cloud - compute_box_center(cloud), axis=1).max() for cloud in clouds
-        ]
+        radii = [1 / get_scale(compute_unit_frame(cloud)) for cloud in clouds]
         measures = np.array([extents.max(axis=1), np.linalg.norm(extents, axis=1), radii])
         lower, upper = np.quantile(measures, [0.05, 0.95], axis=1)
         is_physical = all(source.is_label_map for source in self.sources) or (

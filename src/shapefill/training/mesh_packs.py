@@ -33,9 +33,8 @@ def is_mesh_pack(path: Path) -> bool:
 def read_mesh_pack(path: Path) -> list[PackedMesh]:
     """Read and validate a pack. docs/training.md describes its arrays."""
     with translate_read_errors(path), zipfile.ZipFile(path) as archive:
-        validate_limit(
-            sum(entry.file_size for entry in archive.infolist()), "bytes", MAX_FILE_BYTES
-        )
+        byte_count = sum(entry.file_size for entry in archive.infolist())
+        validate_limit(byte_count, "bytes", MAX_FILE_BYTES)
 
         def read_entry(name: str) -> Array:
             entry = archive.getinfo(f"{name}.npy")

@@ -14,11 +14,12 @@ from shapefill.geometry.arrays import Array
 from shapefill.geometry.sampling import sample_indices
 from shapefill.models.training_spec import TrainingSpec, describe_shape_types
 from shapefill.training.alignment import align_clouds
+from shapefill.training.common_frame import build_upright_rotation, estimate_up_axis
 from shapefill.training.config import TrainingConfig
 from shapefill.training.dataset import TrainingSet
+from shapefill.training.rotation_search import AXES
 from shapefill.training.sources import ReadOptions, Source, read_sources
 from shapefill.training.trainer import Trainer
-from shapefill.training.upright import build_upright_rotation, estimate_up_axis
 
 MIN_SHAPE_COUNT = 5
 READING_FRACTION = 0.2
@@ -97,38 +98,26 @@ def select_usable_sources(sources: list[Source], kind: str, spec: TrainingSpec) 
     return usable
 
 
-def compute_category_rotations(sources: list[Source], up: str | None, trainer: Trainer) -> Array:
-    """Return (n, 3, 3) rotations that make the shapes upright and face the same way."""
-    up = up or ("z" if all(source.is_upright for source in sources) else None)
-    order = np.random.default_rng(trainer.seed).permutation(len(sources))
-    rotations = align_clouds(
-        [sources[index].cloud for index in order],
-        parse_direction(up) if up else None,
-        has_exact_axes=not all(source.is_label_map for source in sources),
-        progress=trainer.progress,
-    )
-    return rotations[order.argsort()]
-
-
-def compute_upright_rotations(sources: list[Source], up: str | None) -> Array:
-    """Return (n, 3, 3) rotations from `up`, the format's up axis or the estimated one, to +Z."""
-    rotations = np.tile(np.eye(3), (len(sources), 1, 1))
-    if up:
-        rotations[:] = build_upright_rotation(parse_direction(up))
-    elif indices := [index for index, source in enumerate(sources) if not source.is_upright]:
-        axis = estimate_up_axis([sources[index].cloud for index in indices])
-        rotations[indices] = build_upright_rotation(axis)
-    return rotations
-
-
 def compute_rotations(
     sources: list[Source], config: TrainingConfig, spec: TrainingSpec, trainer: Trainer
 ) -> Array:
+    """Return (n, 3, 3) rotations that make the shapes upright and, if `spec` asks, face one way."""
+    rotations, clouds = np.tile(np.eye(3), (len(sources), 1, 1)), [s.cloud for s in sources]
     if config.pose == "aligned":
-        return np.tile(np.eye(3), (len(sources), 1, 1))
-    if spec.alignment == "up":
-        return compute_upright_rotations(sources, config.up)
-    return compute_category_rotations(sources, config.up, trainer)
+        return rotations
+    up = parse_direction(config.up) if config.up else None
+    unknown = [index for index, source in enumerate(sources) if not source.is_upright]
+    if spec.alignment == "category":
+        order = np.random.default_rng(trainer.seed).permutation(len(sources))
+        up = AXES[2] if up is None and not unknown else up
+        has_exact_axes = not all(source.is_label_map for source in sources)
+        shuffled = [clouds[index] for index in order]
+        rotations[order] = align_clouds(shuffled, up, has_exact_axes, trainer.progress)
+    elif up is not None:
+        rotations[:] = build_upright_rotation(up)
+    elif unknown:
+        rotations[unknown] = build_upright_rotation(estimate_up_axis([clouds[i] for i in unknown]))
+    return rotations
 
 
 def prepare_dataset(
@@ -154,9 +143,8 @@ def prepare_dataset(
             f"training requires at least {MIN_SHAPE_COUNT}"
         )
     if not config.kind:
-        logger.info(
-            f"chose `kind='{kind}'`, the default for {describe_shape_types(spec.default_for)}"
-        )
+        shape_types = describe_shape_types(spec.default_for)
+        logger.info(f"chose `kind='{kind}'`, the default for {shape_types}")
     config.validate_settings(kind, spec)
     if not saved:
         saved = trainer.context.broadcast_arrays(

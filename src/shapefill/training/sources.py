@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 from numpy.random import Generator
+from scipy.ndimage import find_objects
 
 from shapefill.errors import InputError
 from shapefill.geometry.arrays import Points
@@ -26,29 +27,15 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True, eq=False)
 class Source:
-    """One complete shape, in its file's frame and units.
-
-    Attributes
-    ----------
-    cloud
-        (n, 3) points on its surface, in random order.
-    solid
-        Its label map or, if meshes were requested, its mesh.
-    weight
-        Its relative sampling probability, if its file states one.
-    is_upright
-        Whether its format defines +Z as up.
-    may_topple
-        Whether it can also rest on its side.
-    """
+    """One complete shape, in its file's frame and units."""
 
     file: Path
-    cloud: Points
-    solid: Shape | None
+    cloud: Points  # (n, 3) on its surface, in random order
+    solid: Shape | None  # its label map or, if meshes were requested, its mesh
     shape_type: ShapeType = "cloud"
-    weight: float | None = None
-    is_upright: bool = False
-    may_topple: bool = False
+    weight: float | None = None  # its relative sampling probability, if its file states one
+    is_upright: bool = False  # whether its format defines +Z as up
+    may_topple: bool = False  # whether it can also rest on its side
 
     @property
     def is_label_map(self) -> bool:
@@ -88,8 +75,6 @@ def list_training_files(shapes_path: Path) -> list[Path]:
 
 def crop_label_map(image: LabelMap) -> LabelMap:
     """Remove the empty margins, which for full CT volumes would exhaust the memory."""
-    from scipy.ndimage import find_objects
-
     (window,) = find_objects((image.labels > 0).view(np.uint8))
     offset = build_similarity(np.eye(3), 1.0, np.array([axis.start for axis in window]))
     return replace(image, labels=image.labels[window].copy(), affine=image.affine @ offset)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.random import Generator
 
 from shapefill.geometry.shape import Shape
-from shapefill.simulation.procedural import chairs, furniture, objects
+from shapefill.simulation.procedural import furniture, objects
 from shapefill.simulation.procedural.primitives import Part
 
 
@@ -18,7 +18,7 @@ class ShapeFamily(NamedTuple):
 
 
 FAMILIES = (
-    ShapeFamily(chairs.generate_chair, 0.28, may_topple=False),
+    ShapeFamily(furniture.generate_chair, 0.28, may_topple=False),
     ShapeFamily(furniture.generate_table, 0.13, may_topple=False),
     ShapeFamily(furniture.generate_sofa, 0.06, may_topple=False),
     ShapeFamily(objects.generate_car, 0.04, may_topple=False),

@@ -1,10 +1,110 @@
-"""Procedural tables and sofas, facing +X. Lengths are in meters."""
+"""Procedural chairs, tables and sofas, facing +X. Lengths are in meters; the floor is z = 0."""
+
+from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
 
-from shapefill.simulation.procedural.legs import generate_legs
-from shapefill.simulation.procedural.primitives import Part, build_block, build_tube, mirror_parts
+from shapefill.simulation.procedural.primitives import (
+    Part,
+    build_block,
+    build_lathe,
+    build_tube,
+    compute_signed_power,
+    mirror_parts,
+)
+
+
+class Seat(NamedTuple):
+    half_x: float
+    half_y: float
+    height: float
+    half_thickness: float
+
+
+class Rod(NamedTuple):
+    """The cross-section of the posts of the back and the arms."""
+
+    radius: float
+    is_square: bool
+
+
+def generate_chair(rng: Generator) -> list[Part]:
+    seat = Seat(*rng.uniform([0.19, 0.19, 0.33, 0.008], [0.28, 0.3, 0.5, 0.055]))
+    is_padded = rng.random() < 0.5
+    parts = generate_legs(rng, seat.half_x, seat.half_y, seat.height, 0.3)
+    center = (0, 0, seat.height + seat.half_thickness * 0.7)
+    half_extents = (seat.half_x, seat.half_y, seat.half_thickness)
+    exponent = rng.choice([0.05, 0.3, 0.5, 1], p=[0.4, 0.3, 0.2, 0.1])
+    parts.append(build_block(center, half_extents, exponent, 0.5 * is_padded))
+
+    back_height, rod = rng.uniform(0.3, 0.7), Rod(rng.uniform(0.009, 0.024), rng.random() < 0.6)
+    half_width = seat.half_y * rng.uniform(0.8, 1) - rod.radius
+    style = rng.choice(["panel", "slats", "rails", "none"], p=[0.55, 0.2, 0.19, 0.06])
+    if style == "none":
+        return parts
+    if style == "panel":
+        back = generate_panel_back(rng, half_width, back_height, seat.half_thickness, rod)
+    else:
+        back = generate_open_back(rng, half_width, back_height, style == "slats", rod)
+    tilt, curvature = rng.uniform(0, 0.3), rng.choice([0, rng.uniform(0, 1.2)])
+    for part in back:
+        _, y, z = part.vertices.T
+        x_offsets = rod.radius - seat.half_x - tilt * z + curvature * (y**2 - half_width**2)
+        offsets = np.outer(x_offsets, [1, 0, 0]) + np.r_[0, 0, seat.height]
+        parts.append(part.translate_vertices(offsets))
+    if rng.random() < 0.45:
+        parts += mirror_parts(generate_arm(rng, seat, tilt, rod))
+    return parts
+
+
+def build_back_posts(half_width: float, height: float, rod: Rod) -> list[Part]:
+    return mirror_parts([build_tube([[0, half_width, 0], [0, half_width, height]], *rod)])
+
+
+def generate_panel_back(
+    rng: Generator, half_width: float, height: float, half_thickness: float, rod: Rod
+) -> list[Part]:
+    """Return a solid back in the plane x = 0, from z = 0 to `height`."""
+    bottom = rng.choice([0, rng.uniform(0.1, 0.55)]) * height
+    half_depth = half_thickness * rng.uniform(0.5, 1) + 0.004
+    angles, exponent = np.linspace(-1.5, 1.5, 12), rng.choice([0.02, 0.25, 0.5])
+    fractions = 0.5 + 0.5 * compute_signed_power(np.sin(angles), max(exponent, 0.3))
+    widths = np.cos(angles) ** exponent * np.linspace(1, rng.uniform(0.75, 1.15), 12)
+    heights = bottom + (height - bottom) * fractions
+    panel = build_lathe(widths, heights, 0.4, (half_depth, half_width + rod.radius))
+    if rng.random() < 0.4:
+        return [panel, build_tube([[-0.02, 0, -0.03], [-0.02, 0, height * 0.7]], 0.022, True)]
+    return [panel, *build_back_posts(half_width, height * 0.7, rod)]
+
+
+def generate_open_back(
+    rng: Generator, half_width: float, height: float, has_slats: bool, rod: Rod
+) -> list[Part]:
+    """Return vertical slats or horizontal rails in the plane x = 0, from z = 0 to `height`."""
+    parts = []
+    if has_slats:
+        for y in np.linspace(-half_width, half_width, rng.integers(3, 9))[1:-1]:
+            parts.append(build_tube([[0, y, 0], [0, y, height]], rod.radius * 0.6, rod.is_square))
+    rail_radius = rng.uniform(0.015, 0.05)
+    for z in np.linspace(height, height * 0.3, 1 if has_slats else rng.integers(1, 5)):
+        parts.append(build_block((0, 0, z - rail_radius), (0.01, half_width, rail_radius), 0.2))
+    return parts + build_back_posts(half_width, height, rod)
+
+
+def generate_arm(rng: Generator, seat: Seat, back_tilt: float, rod: Rod) -> list[Part]:
+    """Return the armrest on the side of +Y: a pad on posts, or a solid panel."""
+    rise, front = rng.uniform(0.16, 0.26), seat.half_x * rng.uniform(0.4, 0.95)
+    y, top = seat.half_y + rng.uniform(-0.02, 0.04), seat.height + rise
+    rear = rng.choice([-seat.half_x - back_tilt * rise, -seat.half_x * 0.5])
+    half_extents = ((front - rear) / 2, rng.uniform(0.012, 0.04), rng.uniform(0.008, 0.02))
+    parts = [build_block(((front + rear) / 2, y, top), half_extents, 0.3)]
+    for x in [[front - 0.02], [0.0], [front - 0.02, rear + 0.02]][rng.integers(3)]:
+        parts.append(build_tube([[x, seat.half_y - 0.02, seat.height], [x, y, top]], *rod))
+    if rng.random() < 0.2:
+        panel_extents = (seat.half_x, rng.uniform(0.015, 0.05), rise / 2 + seat.half_thickness)
+        return [build_block((0, y, seat.height + rise / 2), panel_extents, 0.2, 0.3)]
+    return parts
 
 
 def generate_table(rng: Generator) -> list[Part]:
@@ -62,3 +162,58 @@ def generate_sofa(rng: Generator) -> list[Part]:
         parts += mirror_parts([arm])
     foot = build_tube([[half_x - 0.06, half_y, z] for z in (0, clearance + 0.03)], 0.025)
     return parts + mirror_parts([foot], "xy")
+
+
+def generate_legs(
+    rng: Generator, half_x: float, half_y: float, height: float, pedestal_probability: float
+) -> list[Part]:
+    """Return the legs under a top at `height`, whose half extents are `half_x` and `half_y`."""
+    radius, is_square = rng.uniform(0.009, 0.032), rng.random() < 0.55
+    if rng.random() < pedestal_probability:
+        return generate_pedestal(rng, min(half_x, half_y), height, is_square)
+    inset = rng.choice([0, rng.uniform(0, 0.2)])
+    x, y = half_x * (1 - inset) - radius, half_y * (1 - inset) - radius
+    style = rng.choice(["posts", "sled", "panel", "cross"], p=[0.72, 0.12, 0.09, 0.07])
+    if style == "panel":
+        return mirror_parts([build_block((0, y, height / 2), (x, radius, height / 2))])
+    if style == "cross":
+        diagonal = build_tube([[x, y, 0], [-x, y, height]], radius * 0.7, is_square)
+        return mirror_parts([diagonal], "xy")
+
+    splay_x, splay_y = rng.choice([0, 1]) * rng.uniform(0, 0.08, 2)
+    top, bottom = np.array([x, y, height]), np.array([x + splay_x, y + splay_y, 0])
+    bottom_radius = radius * rng.choice([1, rng.uniform(0.5, 1)])
+    parts = [build_tube([bottom, top], [bottom_radius, radius], is_square)]
+    for axis, stretcher_probability in ((0, 0.35), (1, 0.25)):
+        is_runner = style == "sled" and axis == 0
+        if is_runner or rng.random() < stretcher_probability:
+            joint = bottom + (0.03 if is_runner else rng.uniform(0.2, 0.6)) * (top - bottom)
+            path = [joint, joint * (1 - np.eye(3)[axis])]
+            parts.append(build_tube(path, radius * rng.uniform(0.5, 0.9), is_square))
+    parts = mirror_parts(parts, "xy")
+    if rng.random() < 0.4:
+        apron = rng.uniform(0.015, 0.05)
+        parts += mirror_parts([build_block((0, y, height - apron), (x, 0.01, apron))])
+        parts += mirror_parts([build_block((x, 0, height - apron), (0.01, y, apron))], "x")
+    return parts
+
+
+def generate_pedestal(
+    rng: Generator, top_radius: float, height: float, is_square: bool
+) -> list[Part]:
+    """Return a column on a disk, or on spokes with casters."""
+    radius, spoke_count = top_radius * rng.uniform(0.7, 1.35), rng.choice([0, 0, 3, 4, 5, 5, 5])
+    hub_height, caster_height = rng.uniform(0.05, 0.16), rng.uniform(0.02, 0.07)
+    path = [[0, 0, hub_height if spoke_count else 0], [0, 0, height]]
+    parts = [build_tube(path, rng.uniform(0.02, 0.05))]
+    if not spoke_count:
+        radii, heights = [radius * 0.8, radius * 0.8, 0.03], [0, 0.015, rng.uniform(0.02, 0.12)]
+        return [*parts, build_lathe(radii, heights, rng.choice([0.05, 1, 1]))]
+    first_angle = rng.uniform(0, 6.3) * (spoke_count == 5)
+    for angle in first_angle + np.arange(spoke_count) * 2 * np.pi / spoke_count:
+        x, y = radius * np.cos(angle), radius * np.sin(angle)
+        parts += [
+            build_tube([[0, 0, hub_height], [x, y, caster_height]], 0.018, is_square),
+            build_block((x, y, caster_height / 2), (0.025, 0.025, caster_height / 2), 1, 1),
+        ]
+    return parts

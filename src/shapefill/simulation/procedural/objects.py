@@ -95,9 +95,8 @@ def generate_assembly(rng: Generator) -> list[Part]:
         if index:
             parent = parts[rng.integers(len(parts))].vertices
             center = parent.mean(axis=0)
-            anchor = center + (parent[rng.integers(len(parent))] - center) * rng.uniform(
-                0.5, 0.95, 3
-            )
+            radial = parent[rng.integers(len(parent))] - center
+            anchor = center + radial * rng.uniform(0.5, 0.95, 3)
             offset = anchor - vertices[rng.integers(len(vertices))] * rng.uniform(0, 0.8, 3)
             vertices = vertices + offset * [1, is_paired or not is_symmetric, 1]
         parts += mirror_parts([Part(vertices, faces)], "y" if is_paired and index else "")

@@ -10,8 +10,7 @@ from itertools import pairwise
 import torch
 from torch import Generator, Tensor
 
-from shapefill.diffusion.ddim import TimeDenoiser
-from shapefill.diffusion.schedule import add_noise, compute_scales
+from shapefill.diffusion.schedule import TimeDenoiser, add_noise, compute_scales
 
 PAPER_STEP_COUNT = 200
 TRUNCATION_TIME = 0.7  # below it, the prediction is rounded to ±1 and no noise is added

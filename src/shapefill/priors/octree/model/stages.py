@@ -11,7 +11,7 @@ import torch
 from torch import Generator, Tensor
 from torch.nn import functional
 
-from shapefill.diffusion.ddim import sample_ddim
+from shapefill.diffusion.schedule import sample_ddim
 from shapefill.geometry.arrays import Array, Points
 from shapefill.geometry.surfaces import ScalarGrid
 from shapefill.geometry.transforms import MIRROR
