@@ -12,8 +12,12 @@ from common.methods import build_method
 from scipy.spatial import KDTree
 from scipy.stats import spearmanr
 
-from shapefill.evaluation.parts import score_parts
-from shapefill.evaluation.scores import PROTOCOLS, sample_evaluation_points, score_completion
+from shapefill.evaluation.scores import (
+    PROTOCOLS,
+    sample_evaluation_points,
+    score_completion,
+    score_parts,
+)
 from shapefill.evaluation.suites import average_scores, pair_files
 from shapefill.geometry.arrays import Array
 from shapefill.geometry.distances import compute_diagonal, compute_nearest_distances

@@ -40,7 +40,7 @@ from shapefill.priors.octree.training.templates import generate_templates
 from shapefill.priors.octree.training.train import initialize_networks
 from shapefill.priors.registry import load_prior
 from shapefill.priors.storage import save_prior
-from shapefill.registration.part_search import PartSearchHints, refine_pose
+from shapefill.registration.part_search import PartSearch, refine_pose
 from shapefill.simulation.ultrasound import FROM_RAS, SweepConfig, simulate_echoes
 from shapefill.training.loader import iterate_batches
 from shapefill.training.trainer import Trainer
@@ -68,7 +68,7 @@ def align_to_templates(examples: SpineExampleGenerator, prior: OctreePrior) -> l
         example = examples.build_example(shape)
         echoes = simulate_echoes(*example.surface, example.sdf_grid.spacing, SweepConfig(), rng)
         scan = rng.permutation(echoes)
-        if hypothesis := refine_pose(np.eye(4), scan, get_templates(prior), PartSearchHints()):
+        if hypothesis := refine_pose(np.eye(4), PartSearch(scan, get_templates(prior))):
             poses.append(hypothesis.pose)
     mean = average_poses(np.array(poses), np.ones(len(poses)))
     transform = np.linalg.inv(build_similarity(get_rotation(mean), 1.0, mean[:3, 3]))

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import trimesh
 
-from shapefill.evaluation.parts import score_parts
+from shapefill.evaluation.scores import score_parts
 from shapefill.geometry.shape import Shape
 
 

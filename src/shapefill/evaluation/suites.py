@@ -8,8 +8,12 @@ import numpy as np
 
 from shapefill.errors import InputError
 from shapefill.evaluation.overlap import score_overlap
-from shapefill.evaluation.parts import score_parts
-from shapefill.evaluation.scores import PROTOCOLS, sample_evaluation_points, score_completion
+from shapefill.evaluation.scores import (
+    PROTOCOLS,
+    sample_evaluation_points,
+    score_completion,
+    score_parts,
+)
 from shapefill.geometry.shape import Shape
 from shapefill.geometry.surfaces import convert_to_surface
 from shapefill.io.files import list_shape_files, read_shape

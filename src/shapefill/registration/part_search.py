@@ -32,9 +32,11 @@ SIDE_FRACTION = 0.62  # of the templates' points that a one-sided scan is assume
 
 
 @dataclass(frozen=True, eq=False)
-class PartSearchHints:
-    """Constraints on the pose."""
+class PartSearch:
+    """A scan, the templates to register it to, and any constraints on its pose."""
 
+    scan: Points
+    templates: PartTemplates
     rotation: Array | None = None  # approximate, from the templates' axes to the scan's
     up: Array | None = None
     sensor: Array | None = None  # position, for templates that are scanned along +X
@@ -77,22 +79,23 @@ def run_accelerated_icp(
     return run_icp(poses, match_extrapolated, step_count, delta, False, scales)
 
 
-def build_initial_poses(scan: Points, templates: PartTemplates, hints: PartSearchHints) -> Array:
+def build_initial_poses(search: PartSearch) -> Array:
     """Return (h, 4, 4) poses that put the scan on the templates, or on their left or right side."""
-    frame = compute_principal_frame(scan, hints.up)
+    scan, templates = search.scan, search.templates
+    frame = compute_principal_frame(scan, search.up)
     model = templates.points[:COARSE_TEMPLATE_COUNT].reshape(-1, 3)
     part_indices = templates.part_indices[:COARSE_TEMPLATE_COUNT].ravel()
     # The principal axes of a small scan may differ from those of the complete shape.
     is_small = 1 / get_scale(frame) < 0.7 * templates.radius
     to_scan = get_rotation(frame).T
-    if hints.rotation is not None:
-        rotations = side_rotations = np.tile(hints.rotation, (COARSE_TEMPLATE_COUNT, 1, 1))
-    elif hints.up is None:
+    if search.rotation is not None:
+        rotations = side_rotations = np.tile(search.rotation, (COARSE_TEMPLATE_COUNT, 1, 1))
+    elif search.up is None:
         rotations = to_scan @ build_rotation_grid(AXES, 8 if is_small else 4)
         side_rotations = to_scan @ build_rotation_grid(AXES[::3], 8)
     else:
         rotations = side_rotations = to_scan @ build_rotation_grid(AXES[2:3], 8)
-    if (is_hinted := np.isin(part_indices, hints.part_indices)).any():
+    if (is_hinted := np.isin(part_indices, search.part_indices)).any():
         model = model[is_hinted]
     scan_length = np.sqrt(12) * transform_points(frame, scan).std(axis=0).max() / get_scale(frame)
     left, right = np.quantile(model[:, 1], [1 - SIDE_FRACTION, SIDE_FRACTION])
@@ -126,17 +129,17 @@ def mask_similar_rotations(rotations: Array, reference: Array) -> Array:
     return traces > 1 + 2 * np.cos(np.radians(SIMILAR_ROTATION_DEGREES))
 
 
-def mask_consistent_poses(poses: Array, part_indices: Array, hints: PartSearchHints) -> Array:
-    """Return which (h, 4, 4) `poses`, with their (h, n) `part_indices`, satisfy `hints`."""
+def mask_consistent_poses(poses: Array, part_indices: Array, search: PartSearch) -> Array:
+    """Return which (h, 4, 4) `poses`, with their (h, n) `part_indices`, satisfy `search`."""
     rotations, mask = get_rotation(poses), np.ones(len(poses), bool)
-    if hints.rotation is not None:
-        mask &= mask_similar_rotations(rotations, hints.rotation)
-    if hints.up is not None:
-        mask &= hints.up @ rotations[..., 2].T > 0.6
-    if hints.sensor is not None:
-        mask &= np.einsum("hi,hi->h", hints.sensor - poses[:, :3, 3], rotations[..., 0]) < 0
-    if hints.part_indices:
-        offsets = np.abs(part_indices.mean(axis=1) - np.mean(hints.part_indices))
+    if search.rotation is not None:
+        mask &= mask_similar_rotations(rotations, search.rotation)
+    if search.up is not None:
+        mask &= search.up @ rotations[..., 2].T > 0.6
+    if search.sensor is not None:
+        mask &= np.einsum("hi,hi->h", search.sensor - poses[:, :3, 3], rotations[..., 0]) < 0
+    if search.part_indices:
+        offsets = np.abs(part_indices.mean(axis=1) - np.mean(search.part_indices))
         mask &= offsets < max(0.55, offsets[mask].min(initial=np.inf) + 0.2)
     return mask
 
@@ -155,11 +158,10 @@ def suppress_duplicate_poses(
     return np.array(selected, int)
 
 
-def search_coarse_poses(
-    scan: Points, templates: PartTemplates, hints: PartSearchHints
-) -> CoarsePoses:
+def search_coarse_poses(search: PartSearch) -> CoarsePoses:
     """Run ICP from every initial pose against the first templates."""
-    poses, grid = build_initial_poses(scan, templates, hints), templates.coarse_grid
+    scan, templates = search.scan, search.templates
+    poses, grid = build_initial_poses(search), templates.coarse_grid
     delta, template_count = HUBER_DELTA * templates.length, len(grid.clouds)
     indices = np.arange(len(poses)) % template_count
     matcher = templates.build_matcher(grid, indices, scan[:80])
@@ -168,44 +170,42 @@ def search_coarse_poses(
     indices = np.tile(np.arange(template_count), len(poses))
     poses = np.repeat(poses, template_count, axis=0)
     matcher = templates.build_matcher(grid, indices, scan[:128])
-    poses, errors = run_accelerated_icp(poses, matcher, 10, delta, hints.scale_range)
+    poses, errors = run_accelerated_icp(poses, matcher, 10, delta, search.scale_range)
     part_indices = templates.find_part_indices(grid, indices, poses, scan[:128])
-    mask = mask_consistent_poses(poses, part_indices, hints)
+    mask = mask_consistent_poses(poses, part_indices, search)
     poses, errors = poses[mask], np.sqrt(errors[mask]) / templates.length
     best = suppress_duplicate_poses(poses, errors, scan, 0.09 * templates.length, MAX_HYPOTHESES)
     return CoarsePoses(poses[best], errors[best])
 
 
-def refine_pose(
-    initial_pose: Array, scan: Points, templates: PartTemplates, hints: PartSearchHints
-) -> PartPoseHypothesis | None:
-    """Fit every template and average the best poses. Return None if that violates `hints`."""
+def refine_pose(initial_pose: Array, search: PartSearch) -> PartPoseHypothesis | None:
+    """Fit every template and average the best poses. Return None if that violates `search`."""
+    scan, templates = search.scan, search.templates
     grid, delta = templates.fine_grid, HUBER_DELTA * templates.length
     indices = np.arange(len(templates.points))
     poses = np.tile(initial_pose, (len(indices), 1, 1))
     matcher = templates.build_matcher(grid, indices, scan[:160])
-    poses, errors = run_accelerated_icp(poses, matcher, 9, delta, hints.scale_range)
+    poses, errors = run_accelerated_icp(poses, matcher, 9, delta, search.scale_range)
     indices = np.argsort(errors)[:AVERAGED_TEMPLATE_COUNT]
     matcher = templates.build_matcher(grid, indices, scan[:600])
-    poses, errors = run_accelerated_icp(poses[indices], matcher, 8, delta, hints.scale_range)
+    poses, errors = run_accelerated_icp(poses[indices], matcher, 8, delta, search.scale_range)
     pose, best = average_poses(poses, errors**-2), np.argsort(errors)[:1]
     part_indices = templates.find_part_indices(grid, indices[best], poses[best], scan[:600])
-    if not mask_consistent_poses(pose[None], part_indices, hints)[0]:
+    if not mask_consistent_poses(pose[None], part_indices, search)[0]:
         return None
     error = float(np.sqrt(np.sort(errors)[:3].mean()) / templates.length)
     return PartPoseHypothesis(pose, error, part_indices[0])
 
 
-def refine_coarse_poses(
-    coarse: CoarsePoses, scan: Points, templates: PartTemplates, hints: PartSearchHints
-) -> list[PartPoseHypothesis]:
+def refine_coarse_poses(coarse: CoarsePoses, search: PartSearch) -> list[PartPoseHypothesis]:
     """Return the distinct refinements of the best coarse poses, in order of increasing error."""
     initial_poses = coarse.poses[coarse.errors <= 1.5 * coarse.errors.min(initial=np.inf)]
-    refined = (refine_pose(pose, scan, templates, hints) for pose in initial_poses)
+    refined = (refine_pose(pose, search) for pose in initial_poses)
     hypotheses = [hypothesis for hypothesis in refined if hypothesis]
     if not hypotheses:
         return []
     poses = np.array([hypothesis.pose for hypothesis in hypotheses])
     errors = np.array([hypothesis.error for hypothesis in hypotheses])
-    best = suppress_duplicate_poses(poses, errors, scan, 0.07 * templates.length, len(poses))
+    min_distance = 0.07 * search.templates.length
+    best = suppress_duplicate_poses(poses, errors, search.scan, min_distance, len(poses))
     return [hypotheses[index] for index in best]

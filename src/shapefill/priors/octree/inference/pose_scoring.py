@@ -56,7 +56,7 @@ def score_pose(hypothesis: PartPoseHypothesis, registration: Registration) -> Sc
         return coarse, stages.compute_relative_volumes(networks, coarse).cpu().numpy()
 
     part_mask = mask_covered_parts(hypothesis.part_indices, len(networks.labels))
-    if hinted_parts := registration.hints.part_indices:
+    if hinted_parts := registration.search.part_indices:
         part_mask = np.isin(np.arange(len(networks.labels)), hinted_parts).astype(np.float32)
     coarse, volumes = predict_shape(part_mask)
     confirmed = part_mask * ((volumes > stages.MIN_RELATIVE_VOLUME) | metadata.common_part_mask)
@@ -70,7 +70,7 @@ def score_pose(hypothesis: PartPoseHypothesis, registration: Registration) -> Sc
     residual = np.abs(2 * ndimage.map_coordinates(occupancy.values, cells, order=1) - 1).mean()
     variances = ndimage.uniform_filter(4 * occupancy.values * (1 - occupancy.values), 5)
     variance = ndimage.map_coordinates(variances, cells, order=1, cval=1).mean() + 1e-6
-    distance = hypothesis.error * registration.templates.length
+    distance = hypothesis.error * registration.search.templates.length
     quadric_error = compute_quadric_error(normalized.points[:1000])
     rejection_scores = {
         "distance": hypothesis.error,
@@ -110,7 +110,7 @@ def rank_poses(registration: Registration) -> list[ScoredPose]:
 
 def find_rejection_reason(pose: ScoredPose, registration: Registration) -> str | None:
     """Return why the prior does not explain the scan in `pose`, or None if it does."""
-    metadata, length = registration.prior.metadata, registration.templates.length
+    metadata, length = registration.prior.metadata, registration.search.templates.length
     limits, scores = metadata.calibration.limits, pose.rejection_scores
     for key, reason in REJECTION_REASONS.items():
         if scores[key] > limits[key]:
@@ -138,13 +138,13 @@ def describe_up_contradiction(registration: Registration, max_cost: float = np.i
 
 def is_up_ambiguous(ranked: list[ScoredPose], registration: Registration, margin: float) -> bool:
     """Return whether an inverted pose costs less than `margin` above the best one."""
-    best, hints, options = ranked[0], registration.hints, registration.options
+    best, search, options = ranked[0], registration.search, registration.options
     up = get_rotation(best.pose)[:, 2]
     inverted = [other for other in ranked if other.pose[:3, 2] @ up < 0]
-    is_searched = hints.up is None and hints.rotation is None and options.initial_pose is None
+    is_searched = search.up is None and search.rotation is None and options.initial_pose is None
     if not inverted and is_searched and margin > SHORT_SCAN_COST_MARGIN:
         # A short scan fits at so many offsets that all of `ranked` may have one direction.
-        flipped = replace(registration, hints=replace(hints, up=-up), cache={})
+        flipped = replace(registration, search=replace(search, up=-up), cache={})
         inverted = rank_poses(flipped) if flipped.hypotheses else []
     return bool(inverted) and inverted[0].cost < best.cost + margin
 
@@ -154,7 +154,7 @@ def validate_poses(ranked: list[ScoredPose], registration: Registration) -> list
     prior, options = registration.prior, registration.options
     best, margin, notes = ranked[0], MIN_UP_COST_MARGIN, []
     if prior.metadata.is_spine:
-        margin *= anatomy.compute_up_margin_factor(best.scan, registration.templates.length)
+        margin *= anatomy.compute_up_margin_factor(best.scan, registration.search.templates.length)
     if message := describe_up_contradiction(registration, best.cost - margin):
         if not options.force:
             raise InputError(f"{message}; correct `up`, or set `force=True` to keep it")

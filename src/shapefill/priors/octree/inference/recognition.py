@@ -10,7 +10,7 @@ TYPICAL_RELATIVE_ERROR = 0.7  # of the prior's limit; assumed before the scan is
 def recognize_registered_scan(registration: Registration) -> bool:
     """Return whether the scan's geometry suits the prior, and completion would not reject it."""
     metadata, normalized = registration.prior.metadata, registration.normalized
-    points, length = normalized.points, registration.templates.length
+    points, length = normalized.points, registration.search.templates.length
     if not (
         metadata.is_spine  # registration cannot tell part of a smooth organ from other objects
         and normalized.is_size_plausible

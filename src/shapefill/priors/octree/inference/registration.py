@@ -17,7 +17,7 @@ from shapefill.priors.octree.inference.normalization import NormalizedScan, norm
 from shapefill.registration.part_search import (
     CoarsePoses,
     PartPoseHypothesis,
-    PartSearchHints,
+    PartSearch,
     refine_coarse_poses,
     refine_pose,
     search_coarse_poses,
@@ -36,51 +36,46 @@ class Registration:
     prior: OctreePrior
     scan: Shape
     options: Options
-    templates: PartTemplates
     normalized: NormalizedScan
-    hints: PartSearchHints
+    search: PartSearch
     cache: dict[str, Any] = field(default_factory=dict)  # for the stages that require torch
 
     @cached_property
     def coarse_poses(self) -> CoarsePoses:
-        return search_coarse_poses(self.normalized.points, self.templates, self.hints)
+        return search_coarse_poses(self.search)
 
     @property
     def coarse_error(self) -> float:
         """The RMS distance to the best coarsely registered template, in the scan's RMS radii."""
         if not self.normalized.is_size_plausible:
             return math.inf
-        distance = self.coarse_poses.errors.min(initial=math.inf) * self.templates.length
+        distance = self.coarse_poses.errors.min(initial=math.inf) * self.search.templates.length
         return float(distance / np.sqrt(self.normalized.points.var(axis=0).sum()))
 
     @cached_property
     def hypotheses(self) -> list[PartPoseHypothesis]:
         """The refined poses. With an initial pose, there is no search."""
-        points, templates, hints = self.normalized.points, self.templates, self.hints
         if self.options.initial_pose is not None:
             pose = np.linalg.solve(self.normalized.to_scan, self.options.initial_pose)
-            refined = refine_pose(pose, points, templates, hints)
+            refined = refine_pose(pose, self.search)
             return [refined] if refined else []
-        hypotheses = refine_coarse_poses(self.coarse_poses, points, templates, hints)
-        if self.prior.metadata.has_reliable_axes and hints.rotation is None:
-            hints = replace(hints, rotation=self.prior.metadata.rotation)
-            coarse = search_coarse_poses(points, templates, hints)
-            return refine_coarse_poses(coarse, points, templates, hints)[:2] + hypotheses
+        hypotheses = refine_coarse_poses(self.coarse_poses, self.search)
+        if self.prior.metadata.has_reliable_axes and self.search.rotation is None:
+            search = replace(self.search, rotation=self.prior.metadata.rotation)
+            return refine_coarse_poses(search_coarse_poses(search), search)[:2] + hypotheses
         return hypotheses
 
     @cached_property
     def contradicting_hypotheses(self) -> list[PartPoseHypothesis]:
         """The refined poses that violate the `up` hint and fit about as well as those that obey."""
-        if self.hints.up is None or self.options.initial_pose is not None:
+        if self.search.up is None or self.options.initial_pose is not None:
             return []
-        points, templates = self.normalized.points, self.templates
-        hints = replace(self.hints, up=None)
-        poses, errors = search_coarse_poses(points, templates, hints)
+        search = replace(self.search, up=None)
+        poses, errors = search_coarse_poses(search)
         max_error = MAX_CONTRADICTING_ERROR_RATIO * self.coarse_poses.errors.min(initial=np.inf)
-        cosines = get_rotation(poses)[..., 2] @ self.hints.up
+        cosines = get_rotation(poses)[..., 2] @ self.search.up
         mask = (cosines < MAX_CONTRADICTING_COSINE) & (errors < max_error)
-        coarse = CoarsePoses(poses[mask][:3], errors[mask][:3])
-        return refine_coarse_poses(coarse, points, templates, hints)
+        return refine_coarse_poses(CoarsePoses(poses[mask][:3], errors[mask][:3]), search)
 
 
 def get_templates(prior: OctreePrior) -> PartTemplates:
@@ -90,32 +85,28 @@ def get_templates(prior: OctreePrior) -> PartTemplates:
     return prior.cache["templates"]
 
 
-def build_hints(
-    scan: Shape, normalized: NormalizedScan, prior: OctreePrior, options: Options
-) -> PartSearchHints:
-    labels = prior.architecture["labels"]
-    hints = PartSearchHints(
+def create_registration(scan: Shape, prior: OctreePrior, options: Options) -> Registration:
+    labels, templates = prior.architecture["labels"], get_templates(prior)
+    normalized = normalize_scan(scan, prior, templates.radius, options)
+    search = PartSearch(
+        normalized.points,
+        templates,
         rotation=prior.metadata.rotation if options.aligned else None,
         up=options.up_vector,
         part_indices=tuple(index for index, label in enumerate(labels) if label in options.parts),
     )
     sensor = get_sensor(scan, options)
     if sensor is not None and prior.metadata.is_spine:  # every sweep is along the prior's +X
-        hints = replace(hints, sensor=(sensor - normalized.center) / normalized.unit)
+        search = replace(search, sensor=(sensor - normalized.center) / normalized.unit)
     if not normalized.is_unit_exact and not options.size:
-        hints = replace(hints, scale_range=UNKNOWN_UNIT_SCALE_RANGE)
-    return hints
+        search = replace(search, scale_range=UNKNOWN_UNIT_SCALE_RANGE)
+    return Registration(prior, scan, options, normalized, search)
 
 
 def get_registration(scan: PreprocessedScan, prior: OctreePrior) -> Registration:
     """Return the registration of `scan` to `prior`, cached in `scan.registrations`."""
     if prior not in scan.registrations:
-        shape, options, templates = scan.shape, scan.options, get_templates(prior)
-        normalized = normalize_scan(shape, prior, templates.radius, options)
-        hints = build_hints(shape, normalized, prior, options)
-        scan.registrations[prior] = Registration(
-            prior, shape, options, templates, normalized, hints
-        )
+        scan.registrations[prior] = create_registration(scan.shape, prior, scan.options)
     return scan.registrations[prior]
 
 

@@ -85,15 +85,13 @@ def run_solver(
         nonlocal prediction
         if prediction is None or sigma[0] > reuse_sigma:
             prediction = network.predict_density(noisy[:, :UNET_POINT_COUNT], sigma, conditioning)
-            prediction = sharpen_density(prediction) if sigma[0] < SHARPENING_SIGMA else prediction
+            if sigma[0] < SHARPENING_SIGMA:
+                logits = SHARPNESS * prediction.log_density
+                log_density = logits.flatten(1).log_softmax(1).view_as(logits)
+                prediction = prediction._replace(log_density=log_density)
         return network.denoise_points(noisy, prediction._replace(sigma=sigma))
 
     return sample_dpmpp_2m(denoise_points, noisy, sigmas)
-
-
-def sharpen_density(prediction: DensityPrediction) -> DensityPrediction:
-    log_density = (SHARPNESS * prediction.log_density).flatten(1).log_softmax(1)
-    return prediction._replace(log_density=log_density.view_as(prediction.log_density))
 
 
 @torch.inference_mode()

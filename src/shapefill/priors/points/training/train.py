@@ -21,7 +21,7 @@ from shapefill.training.dataset import TrainingSet
 from shapefill.training.loader import iterate_batches
 from shapefill.training.trainer import Trainer
 
-DEFAULT_SIZES: dict[str, Any] = {"widths": (32, 64, 160), "blocks": 5, "point_width": 64}
+DEFAULT_SIZES = {"widths": (32, 64, 160), "blocks": 5, "point_width": 64}
 CPU = torch.device("cpu")
 VALIDATION_BATCH_COUNT = 8
 CALIBRATION_FRACTION = 0.08
@@ -53,7 +53,7 @@ def train_prior(
     training_indices, validation_indices = split_train_validation(clouds, weights, trainer.seed)
     training = [clouds[index] for index in training_indices]
     settings = start.architecture if start else DEFAULT_SIZES | sizes
-    architecture = settings | {"extent": compute_extent(training)}
+    architecture: dict[str, Any] = settings | {"extent": compute_extent(training)}
     start = replace(start, architecture=architecture) if start else None
     network = build_network(start, PointDenoiser) if start else PointDenoiser(**architecture)
     network.to(trainer.device)
