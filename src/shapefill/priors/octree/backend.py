@@ -1,16 +1,26 @@
 """The backend of the kind `octree`. Importing it does not import torch."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 from shapefill.completion.preprocessing import PreprocessedScan
 from shapefill.completion.result import Completion
 from shapefill.geometry.shape import Shape
+from shapefill.geometry.transforms import transform_points
 from shapefill.priors.base import PriorBackend
 from shapefill.priors.octree.config import OctreePrior
 from shapefill.priors.octree.inference.normalization import has_enough_points
-from shapefill.priors.octree.inference.recognition import recognize_registered_scan
-from shapefill.priors.octree.inference.registration import get_registration, validate_registration
+from shapefill.priors.octree.inference.registration import (
+    Registration,
+    get_registration,
+    validate_registration,
+)
+from shapefill.priors.octree.spine import anatomy
 from shapefill.progress import Progress
+
+MAX_COARSE_ERROR = 0.068  # in the scan's RMS radii
+TYPICAL_RELATIVE_ERROR = 0.7  # of the prior's limit; assumed before the scan is registered
 
 
 @dataclass(frozen=True)
@@ -39,6 +49,39 @@ class OctreeBackend(PriorBackend):
     def generate_shapes(
         self, count: int, seed: int, device: str, progress: Progress
     ) -> list[Shape]:
-        from shapefill.priors.octree.inference.generation import generate_meshes
+        import torch
 
-        return generate_meshes(self.prior, count, seed, device, progress)
+        from shapefill.priors.octree.model import stages
+        from shapefill.priors.octree.model.networks import get_networks
+
+        networks, generator = get_networks(self.prior, device), torch.Generator().manual_seed(seed)
+        metadata, meshes = self.prior.metadata, []
+        for index in range(count):
+            progress("generating", index / count)
+            sdfs = stages.sample_part_sdfs(networks, networks.null_conditioning, generator)
+            mesh, names = stages.extract_mesh(sdfs), metadata.names_by_label
+            points = transform_points(np.array(metadata.frame), mesh.points).astype(np.float32)
+            meshes.append(replace(mesh, points=points, part_names=names, space=metadata.space))
+        return meshes
+
+
+def recognize_registered_scan(registration: Registration) -> bool:
+    """Return whether the scan is of the prior's category, by tests in order of increasing cost."""
+    metadata, normalized = registration.prior.metadata, registration.normalized
+    points, length = normalized.points, registration.search.templates.length
+    if not (
+        metadata.is_spine  # registration cannot tell part of a smooth organ from other objects
+        and normalized.is_size_plausible
+        and anatomy.has_distinctive_extents(points, length)
+        and not anatomy.is_too_smooth(points, length, TYPICAL_RELATIVE_ERROR)
+        and registration.coarse_error < MAX_COARSE_ERROR
+    ):
+        return False
+    # The lowest relative error that refinement can reach.
+    error = 0.9 * registration.coarse_poses.errors[0] / metadata.calibration.limits["distance"]
+    if error >= 1 or anatomy.is_too_smooth(points, length, error) or not registration.hypotheses:
+        return False
+
+    from shapefill.priors.octree.inference.pose_scoring import find_rejection_reason, rank_poses
+
+    return find_rejection_reason(rank_poses(registration)[0], registration) is None

@@ -66,7 +66,7 @@ class PointsBackend(PriorBackend):
     def generate_shapes(
         self, count: int, seed: int, device: str, progress: Progress
     ) -> list[Shape]:
-        from shapefill.priors.points.inference.generation import generate_clouds
+        from shapefill.priors.points.inference.completion import generate_clouds
 
         return generate_clouds(self.prior, count, seed, device, progress)
 

@@ -13,12 +13,12 @@ from shapefill.completion.result import Completion
 from shapefill.geometry.arrays import Array, Points
 from shapefill.geometry.shape import Shape
 from shapefill.geometry.transforms import get_scale, transform_points
-from shapefill.priors.octree.inference.generation import extract_mesh, get_networks
 from shapefill.priors.octree.inference.normalization import METRIC_UNITS
 from shapefill.priors.octree.inference.pose_scoring import ScoredPose, rank_poses, validate_poses
 from shapefill.priors.octree.inference.registration import Registration
 from shapefill.priors.octree.inference.uncertainty import UncertaintyField
 from shapefill.priors.octree.model import stages
+from shapefill.priors.octree.model.networks import get_networks
 from shapefill.priors.octree.spine import anatomy
 from shapefill.priors.octree.spine.measurements import SpineMeasurer
 
@@ -70,10 +70,10 @@ def run_inference(registration: Registration, validate: bool = True) -> Inferenc
             part_sdfs = {label: part_sdfs[label] for label in levels if label in part_sdfs}
     else:
         coarse, part_sdfs = pose.coarse, sample_sdfs()
-    mesh, samples = extract_mesh(part_sdfs), []
+    mesh, samples = stages.extract_mesh(part_sdfs), []
     for index in range(options.samples):
         options.progress("sampling", index / options.samples)
-        samples.append(extract_mesh(sample_sdfs()))
+        samples.append(stages.extract_mesh(sample_sdfs()))
     uncertainty = UncertaintyField(networks.box, coarse, pose.scan)
     measurer = None
     if metadata.is_spine:

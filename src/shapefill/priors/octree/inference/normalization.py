@@ -11,7 +11,7 @@ from shapefill.geometry.arrays import Array, Points
 from shapefill.geometry.sampling import sample_indices, sample_surface
 from shapefill.geometry.shape import Shape
 from shapefill.geometry.surfaces import compute_label_sdf, sample_zero_level
-from shapefill.geometry.transforms import build_similarity, get_rotation, get_scale
+from shapefill.geometry.transforms import build_similarity, get_scale
 from shapefill.priors.octree.config import OctreeMetadata, OctreePrior
 
 MIN_SCAN_POINTS = 50
@@ -35,11 +35,6 @@ class NormalizedScan:
     def to_scan(self) -> Array:
         """(4, 4) from the frame of `points` to the scan's."""
         return build_similarity(np.eye(3), self.unit, self.center)
-
-    def constrain_scale(self, pose: Array) -> Array:
-        """Return the (4, 4) `pose`, with a scale of 1 if the unit is exact."""
-        scale = 1.0 if self.is_unit_exact else get_scale(pose)
-        return build_similarity(get_rotation(pose), scale, pose[:3, 3])
 
 
 def has_enough_points(scan: Shape) -> bool:
@@ -75,9 +70,8 @@ def infer_unit(
     if not units:
         return 1.15 * radius / template_radius, False
     low, high = RADIUS_RANGE
-    return next(
-        (unit for unit in units if low < radius / unit / template_radius < high), None
-    ), True
+    plausible = (unit for unit in units if low < radius / unit / template_radius < high)
+    return next(plausible, None), True
 
 
 def normalize_scan(

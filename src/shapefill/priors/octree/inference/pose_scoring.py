@@ -9,11 +9,16 @@ from scipy import ndimage
 from shapefill.errors import InputError, NoFit
 from shapefill.geometry.arrays import Array, Points
 from shapefill.geometry.quadrics import compute_quadric_error
-from shapefill.geometry.transforms import get_rotation, transform_points
-from shapefill.priors.octree.inference.generation import get_networks
+from shapefill.geometry.transforms import (
+    build_similarity,
+    get_rotation,
+    get_scale,
+    transform_points,
+)
 from shapefill.priors.octree.inference.registration import REJECTION_ADVICE, Registration
 from shapefill.priors.octree.model import stages
 from shapefill.priors.octree.model.box import mask_covered_parts
+from shapefill.priors.octree.model.networks import get_networks
 from shapefill.priors.octree.spine import anatomy
 from shapefill.registration.part_search import PartPoseHypothesis, mask_similar_rotations
 
@@ -48,7 +53,8 @@ def score_pose(hypothesis: PartPoseHypothesis, registration: Registration) -> Sc
     """Predict the coarse shape under `hypothesis`, and measure how well it explains the scan."""
     networks = get_networks(registration.prior, registration.options.device)
     metadata, normalized = registration.prior.metadata, registration.normalized
-    pose = normalized.constrain_scale(hypothesis.pose)
+    scale = 1.0 if normalized.is_unit_exact else get_scale(hypothesis.pose)
+    pose = build_similarity(get_rotation(hypothesis.pose), scale, hypothesis.pose[:3, 3])
     scan = transform_points(np.linalg.inv(pose), normalized.points)
 
     def predict_shape(mask: Array) -> tuple[stages.CoarseShape, Array]:

@@ -85,9 +85,13 @@ def get_templates(prior: OctreePrior) -> PartTemplates:
     return prior.cache["templates"]
 
 
-def create_registration(scan: Shape, prior: OctreePrior, options: Options) -> Registration:
+def get_registration(scan: PreprocessedScan, prior: OctreePrior) -> Registration:
+    """Return the registration of `scan` to `prior`, cached in `scan.registrations`."""
+    if prior in scan.registrations:
+        return scan.registrations[prior]
+    shape, options = scan.shape, scan.options
     labels, templates = prior.architecture["labels"], get_templates(prior)
-    normalized = normalize_scan(scan, prior, templates.radius, options)
+    normalized = normalize_scan(shape, prior, templates.radius, options)
     search = PartSearch(
         normalized.points,
         templates,
@@ -95,18 +99,12 @@ def create_registration(scan: Shape, prior: OctreePrior, options: Options) -> Re
         up=options.up_vector,
         part_indices=tuple(index for index, label in enumerate(labels) if label in options.parts),
     )
-    sensor = get_sensor(scan, options)
+    sensor = get_sensor(shape, options)
     if sensor is not None and prior.metadata.is_spine:  # every sweep is along the prior's +X
         search = replace(search, sensor=(sensor - normalized.center) / normalized.unit)
     if not normalized.is_unit_exact and not options.size:
         search = replace(search, scale_range=UNKNOWN_UNIT_SCALE_RANGE)
-    return Registration(prior, scan, options, normalized, search)
-
-
-def get_registration(scan: PreprocessedScan, prior: OctreePrior) -> Registration:
-    """Return the registration of `scan` to `prior`, cached in `scan.registrations`."""
-    if prior not in scan.registrations:
-        scan.registrations[prior] = create_registration(scan.shape, prior, scan.options)
+    scan.registrations[prior] = Registration(prior, shape, options, normalized, search)
     return scan.registrations[prior]
 
 

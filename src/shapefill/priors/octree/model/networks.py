@@ -7,7 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from shapefill.geometry.arrays import Array, Points
-from shapefill.models.devices import autocast
+from shapefill.models.devices import autocast, select_device
+from shapefill.priors.networks import get_network
+from shapefill.priors.octree.config import OctreePrior
 from shapefill.priors.octree.model.box import Box
 from shapefill.priors.octree.model.coarse import (
     CoarseDenoiser,
@@ -65,3 +67,8 @@ class OctreeNetworks(nn.Module):
         zeros = conditioning.part_mask.new_zeros(1, *self.box.sides)
         with autocast(self.device):
             return self.coarse(zeros, zeros.new_ones(1), conditioning)
+
+
+def get_networks(prior: OctreePrior, device: str) -> OctreeNetworks:
+    """Return the prior's cached networks on `device`."""
+    return get_network(prior, OctreeNetworks, select_device(device))

@@ -12,8 +12,10 @@ from torch import Generator, Tensor
 from torch.nn import functional
 
 from shapefill.diffusion.schedule import sample_ddim
+from shapefill.errors import NoFit
 from shapefill.geometry.arrays import Array, Points
-from shapefill.geometry.surfaces import ScalarGrid
+from shapefill.geometry.shape import Shape
+from shapefill.geometry.surfaces import ScalarGrid, extract_labeled_mesh
 from shapefill.geometry.transforms import MIRROR
 from shapefill.models.devices import autocast
 from shapefill.priors.octree.model import samplers
@@ -200,3 +202,11 @@ def sample_part_sdfs(
     parts = compute_part_probabilities(logits.parts[0])
     coarse = CoarseShape(splits[0], logits.occupancy[0], parts)
     return run_fine_stage(networks, coarse, scan if is_default else null, fine_count, generator)
+
+
+def extract_mesh(part_sdfs: PartSdfs) -> Shape:
+    """Return one closed surface for each label, or raise NoFit if there is none."""
+    mesh = extract_labeled_mesh(part_sdfs)
+    if not len(mesh.points):
+        raise NoFit("the prior generated an empty shape; try another `seed`")
+    return mesh

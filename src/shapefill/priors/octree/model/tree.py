@@ -59,19 +59,11 @@ class Octree:
     split_indices: Tensor  # into the parent's leaves
 
     @classmethod
-    def build_full(cls, box: Box, device: torch.device) -> Octree:
-        """Return the tree whose leaves all have FULL_DEPTH."""
-        ones = torch.ones(box.get_grid_shape(FULL_DEPTH), dtype=torch.long, device=device)
-        corners = ones.nonzero()
-        indices = torch.arange(len(corners), device=device)
-        return cls(
-            FULL_DEPTH, corners, ones.flatten(), indices.view_as(ones), None, indices, indices
-        )
-
-    @classmethod
     def from_splits(cls, splits: Tensor, box: Box) -> Octree:
         """Return the tree, of the latent depth, that a boolean (x, y, z) split grid defines."""
-        tree = cls.build_full(box, splits.device)
+        ones = splits.new_ones(box.get_grid_shape(FULL_DEPTH), dtype=torch.long)
+        corners, leaves = ones.nonzero(), torch.arange(ones.numel(), device=splits.device)
+        tree = cls(FULL_DEPTH, corners, ones.flatten(), leaves.view_as(ones), None, leaves, leaves)
         tree = tree.split_leaves(group_children(splits).any(3).flatten())
         return tree.split_leaves(gather_cells(splits, tree.corners))
 

@@ -10,8 +10,8 @@ from shapefill.completion.uncertainty import COVERAGE
 from shapefill.geometry.arrays import Array, Points
 from shapefill.geometry.surfaces import ScalarGrid
 from shapefill.priors.octree.config import OctreePrior
-from shapefill.priors.octree.inference.generation import get_networks
 from shapefill.priors.octree.model import stages
+from shapefill.priors.octree.model.networks import get_networks
 from shapefill.priors.octree.spine.morphometry import MEASUREMENT_EXPONENTS, measure_vertebra
 
 SAMPLE_COUNT = 6

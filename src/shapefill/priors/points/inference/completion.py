@@ -1,4 +1,4 @@
-"""Completion of a registered scan with a point prior, by the default method or by NSDS."""
+"""Sampling a point prior: around a registered scan, by default or by NSDS, or unconditionally."""
 
 import numpy as np
 from numpy.random import Generator
@@ -7,9 +7,11 @@ from shapefill.completion.assembly import assemble_cloud
 from shapefill.completion.filling import SurfaceEstimate
 from shapefill.completion.preprocessing import PreprocessedScan
 from shapefill.completion.result import Completion
+from shapefill.geometry.shape import Shape
 from shapefill.geometry.transforms import transform_points
 from shapefill.models.devices import select_device
 from shapefill.priors.networks import get_network
+from shapefill.priors.points.config import PointsPrior
 from shapefill.priors.points.inference.ensemble import SampleEnsemble
 from shapefill.priors.points.inference.pose import refine_pose
 from shapefill.priors.points.inference.posterior import PosedScan, Posterior
@@ -17,9 +19,11 @@ from shapefill.priors.points.inference.registration import Registration
 from shapefill.priors.points.inference.zero_shot import run_nsds
 from shapefill.priors.points.model.denoiser import PointDenoiser
 from shapefill.priors.points.model.sampling import predict_surface_density, sample_point_clouds
+from shapefill.progress import Progress
 
 ENSEMBLE_SIZE, ENSEMBLE_POINT_COUNT, ENSEMBLE_STEP_COUNT = 6, 1536, 5
 SAMPLE_POINT_COUNT, SAMPLE_STEP_COUNT = 4096, 16
+GENERATED_POINT_COUNT, GENERATION_STEP_COUNT, GENERATION_BATCH_SIZE = 2048, 32, 8
 
 
 def complete_object(
@@ -61,3 +65,19 @@ def run_default_method(
         clouds = sample_point_clouds(network, points, *sizes, rng, is_estimated)
         surfaces += [SurfaceEstimate(scan.carve_free_space(sample)) for sample in clouds]
     return surfaces, posterior
+
+
+def generate_clouds(
+    prior: PointsPrior, count: int, seed: int, device: str, progress: Progress
+) -> list[Shape]:
+    """Return `count` unconditional samples, in the frame of the training files."""
+    network = get_network(prior, PointDenoiser, select_device(device))
+    rng, shapes = np.random.default_rng(seed), list[Shape]()
+    for start in range(0, count, GENERATION_BATCH_SIZE):
+        progress("generating", start / count)
+        batch_size = min(GENERATION_BATCH_SIZE, count - start)
+        sizes = (batch_size, GENERATED_POINT_COUNT, GENERATION_STEP_COUNT)
+        clouds = sample_point_clouds(network, None, *sizes, rng)
+        clouds = transform_points(prior.metadata.training_frame, clouds)
+        shapes += map(Shape, clouds.astype(np.float32))
+    return shapes
