@@ -80,13 +80,8 @@ def fit_stages(networks: OctreeNetworks, examples: SpineExampleGenerator, traine
     rng, device, coarse = trainer.rng, trainer.device, networks.coarse
     sample_example = partial(losses.sample_coarse_example, examples)
     batches = iterate_batches(sample_example, BATCH_SIZE, rng, device)
-    step_count = trainer.fit_network(
-        "coarse",
-        coarse,
-        lambda: losses.compute_coarse_loss(coarse, next(batches), rng),
-        COARSE_SECONDS,
-        COARSE_RATE,
-    )
+    coarse_loss = partial(losses.compute_coarse_loss, coarse, batches, rng)
+    step_count = trainer.fit_network("coarse", coarse, coarse_loss, COARSE_SECONDS, COARSE_RATE)
     networks.vae.requires_grad_(False)
     fine_loss = partial(losses.compute_fine_loss, networks, examples, device)
     trainer.fit_network("fine", networks.fine, fine_loss, FINE_SECONDS, FINE_RATE)

@@ -14,13 +14,8 @@ from shapefill.geometry.transforms import (
     sample_sphere_directions,
     transform_points,
 )
+from shapefill.registration import icp
 from shapefill.registration.histograms import compute_histograms
-from shapefill.registration.icp import (
-    UNBOUNDED_SCALE,
-    ScaleRange,
-    build_bidirectional_matcher,
-    run_icp,
-)
 from shapefill.registration.partial_views import HISTOGRAM_RADIUS, VIEW_COUNT, PartialViewTemplates
 
 UPRIGHT_ROTATIONS = build_rotation_grid(np.eye(3)[2:], 48)
@@ -42,6 +37,12 @@ class RegistrationHints(NamedTuple):
     initial_pose: Array | None = None  # (4, 4); its rotation replaces the search
 
 
+class ViewSearch(NamedTuple):
+    scan: Points
+    templates: PartialViewTemplates
+    hints: RegistrationHints
+
+
 class PoseHypothesis(NamedTuple):
     pose: Array  # (4, 4) from the prior's frame to the scan's
     error: float  # the RMS distance between the scan and its best views, in the scan's RMS radii
@@ -55,18 +56,17 @@ def register_scan(
 
     The (n, 3) `scan` is evenly distributed, in random order, with mean 0 and RMS radius 1.
     """
-    template_count = len(templates.clouds)
+    scan, template_count = scan[:640], len(templates.clouds)
+    search = ViewSearch(scan, templates, hints)
     if hints.initial_pose is not None:
         rotations = get_rotation(hints.initial_pose)[None]
     elif hints.upright:
-        rotations = select_rotations(scan, templates, hints, UPRIGHT_ROTATIONS, template_count, 8)
+        rotations = select_rotations(search, UPRIGHT_ROTATIONS, template_count, 8)
     else:
-        rotations = select_rotations(
-            scan, templates, hints, ALL_ROTATIONS, FULL_SEARCH_TEMPLATE_COUNT, 28
-        )
-    rotations, scan = rotations[: count + 1], scan[:640]
-    scores = score_views(scan, templates, hints, rotations, template_count)
-    fits = fit_best_views(scan, templates, hints, rotations, scores, fit_count=8, step_count=7)
+        rotations = select_rotations(search, ALL_ROTATIONS, FULL_SEARCH_TEMPLATE_COUNT, 28)
+    rotations = rotations[: count + 1]
+    scores = score_views(search, rotations, template_count)
+    fits = fit_best_views(search, rotations, scores, fit_count=8, step_count=7)
     hypotheses = [
         average_fits(scan, poses, squared_errors, templates.clouds[template_indices])
         for poses, squared_errors, template_indices in zip(*fits, strict=True)
@@ -91,34 +91,23 @@ def average_fits(
 
 
 def select_rotations(
-    scan: Points,
-    templates: PartialViewTemplates,
-    hints: RegistrationHints,
-    rotations: Array,
-    template_count: int,
-    count: int,
+    search: ViewSearch, rotations: Array, template_count: int, count: int
 ) -> Array:
     """Return up to `count` of the best-scoring `rotations`, coarsely refined, best first."""
-    scores = score_views(scan, templates, hints, rotations, template_count)
+    scores = score_views(search, rotations, template_count)
     indices = select_distinct_poses(rotations, -scores.max(axis=1), count)
-    poses, errors, _ = fit_best_views(
-        scan[:288], templates, hints, rotations[indices], scores[indices], fit_count=3, step_count=6
-    )
+    subset, starts = search._replace(scan=search.scan[:288]), rotations[indices]
+    poses, errors, _ = fit_best_views(subset, starts, scores[indices], fit_count=3, step_count=6)
     poses = poses[np.arange(len(poses)), errors.argmin(axis=1)]
     return get_rotation(poses[select_distinct_poses(poses, errors.min(axis=1), count)])
 
 
-def score_views(
-    scan: Points,
-    templates: PartialViewTemplates,
-    hints: RegistrationHints,
-    rotations: Array,
-    template_count: int,
-) -> Array:
+def score_views(search: ViewSearch, rotations: Array, template_count: int) -> Array:
     """Return (rotations, views) histogram similarities, up to 1, less penalties from `hints`.
 
     Only the views of the first `template_count` templates are scored.
     """
+    scan, templates, hints = search
     views = slice(template_count * VIEW_COUNT)
     rotated = (scan[:512] / HISTOGRAM_RADIUS).astype(np.float32) @ rotations.astype(np.float32)
     scores = compute_histograms(rotated) @ templates.histograms[views].T
@@ -134,18 +123,13 @@ def score_views(
 
 
 def fit_best_views(
-    scan: Points,
-    templates: PartialViewTemplates,
-    hints: RegistrationHints,
-    rotations: Array,
-    scores: Array,
-    fit_count: int,
-    step_count: int,
+    search: ViewSearch, rotations: Array, scores: Array, fit_count: int, step_count: int
 ) -> tuple[Array, Array, Array]:
     """Run ICP on the best view of each rotation's `fit_count` best-scoring templates.
 
     Returns the poses, squared errors and template indices, each with shape (rotations, fits, ...).
     """
+    scan, templates, hints = search
     scores = scores.reshape(len(scores), -1, VIEW_COUNT)
     template_indices = np.argsort(-scores.max(axis=2), axis=1)[:, :fit_count]
     best_views = np.take_along_axis(scores.argmax(axis=2), template_indices, axis=1)
@@ -153,13 +137,13 @@ def fit_best_views(
     centroids, radii = templates.centroids[view_indices], templates.radii[view_indices]
     poses = build_similarity(rotations.repeat(template_indices.shape[1], axis=0), 1 / radii)
     poses[:, :3, 3] = -(poses[:, :3, :3] @ centroids[..., None])[..., 0]
-    scales: ScaleRange = UNBOUNDED_SCALE
+    scales: icp.ScaleRange = icp.UNBOUNDED_SCALE
     if hints.size is not None:
         scale = hints.size / templates.lengths[view_indices]
         scales = (scale / (1 + SIZE_TOLERANCE), scale / (1 - SIZE_TOLERANCE))
     views = templates.get_view_points(view_indices, max(len(scan), 288))
-    matcher = build_bidirectional_matcher(views, scan, COVERAGE_WEIGHT, max(len(scan) // 3, 96))
-    poses, errors = run_icp(poses, matcher, step_count, HUBER_DELTA, hints.upright, scales)
+    matcher = icp.build_bidirectional_matcher(views, scan, COVERAGE_WEIGHT, max(len(scan) // 3, 96))
+    poses, errors = icp.run_icp(poses, matcher, step_count, HUBER_DELTA, hints.upright, scales)
     shape = template_indices.shape
     return poses.reshape(*shape, 4, 4), errors.reshape(shape), template_indices
 

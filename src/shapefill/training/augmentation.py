@@ -42,14 +42,10 @@ def warp_cloud(cloud: Points, rng: Generator) -> Points:
     scales = np.exp(rng.normal(0, 0.08, 3)).tolist()
     coefficients = rng.normal(0, 0.08, 5) * (rng.random(5) < 0.5)
     taper_z, taper_x, taper_y, taper_y_along_x, shear = coefficients.tolist()
-    return np.stack(
-        [
-            x * scales[0] * (1 + taper_x * z) + shear * np.maximum(z, 0) ** 2,
-            y * scales[1] * (1 + taper_y * z + taper_y_along_x * x),
-            z * scales[2] * (1 + 1.5 * taper_z * z),
-        ],
-        axis=1,
-    )
+    warped_x = x * scales[0] * (1 + taper_x * z) + shear * np.maximum(z, 0) ** 2
+    warped_y = y * scales[1] * (1 + taper_y * z + taper_y_along_x * x)
+    warped_z = z * scales[2] * (1 + 1.5 * taper_z * z)
+    return np.stack([warped_x, warped_y, warped_z], axis=1)
 
 
 def stretch_slabs(cloud: Points, rng: Generator) -> Points:

@@ -51,17 +51,17 @@ def create_optimizers(network: nn.Module) -> list[torch.optim.Optimizer]:
 class TrainingState:
     """The weights, their moving average, the optimizers and the statistics."""
 
-    def __init__(self, network: nn.Module) -> None:
-        self.network = network
+    def __init__(self, network: nn.Module, peak_rate: float) -> None:
+        self.network, self.peak_rate = network, peak_rate
         self.average = copy.deepcopy(network).requires_grad_(False)
         self.modules = nn.ModuleDict({"network": self.network, "average": self.average})
         self.optimizers = create_optimizers(network)
         self.statistics = TrainingStatistics()
 
-    def update_weights(self, loss: Tensor, learning_rate: float) -> bool:
+    def update_weights(self, loss: Tensor) -> bool:
         """Take an optimizer step, or return False if the gradient is not finite.
 
-        `learning_rate` is the peak of a schedule with linear warmup and linear decay.
+        The learning rate rises linearly to `peak_rate`, and ends with a linear decay.
         """
         self.network.zero_grad()
         loss.backward()
@@ -69,7 +69,7 @@ class TrainingState:
             return False
         step = self.statistics.steps + 1
         decay = (1 - self.statistics.elapsed) / DECAY_FRACTION
-        learning_rate *= min(step / WARMUP_STEP_COUNT, 1, decay)
+        learning_rate = self.peak_rate * min(step / WARMUP_STEP_COUNT, 1, decay)
         for optimizer in self.optimizers:
             optimizer.param_groups[0]["lr"] = learning_rate
             optimizer.step()

@@ -74,7 +74,8 @@ class Trainer:
         `network` ends in evaluation mode, with the moving average of its weights.
         """
         start_time = time.monotonic()
-        state = TrainingState(network)  # the first optimizer takes seconds to import
+        state = TrainingState(network, learning_rate * self.rate_factor)
+        # The first optimizer takes seconds to import.
         seconds = max(seconds - (time.monotonic() - start_time), MIN_SECONDS)
         if arrays := self.load_stage(stage):
             state.load_arrays(arrays)
@@ -87,19 +88,14 @@ class Trainer:
         # A trained network's gradients have denormals, which make a CPU several times slower.
         torch.set_flush_denormal(True)
         try:
-            self.run_steps(stage, state, compute_loss, seconds, learning_rate * self.rate_factor)
+            self.run_steps(stage, state, compute_loss, seconds)
         finally:
             torch.set_flush_denormal(False)
         network.eval().load_state_dict(state.average.state_dict())
         return state.statistics.steps
 
     def run_steps(
-        self,
-        stage: str,
-        state: TrainingState,
-        compute_loss: LossFunction,
-        seconds: float,
-        rate: float,
+        self, stage: str, state: TrainingState, compute_loss: LossFunction, seconds: float
     ) -> None:
         """Minimize `compute_loss` for the fraction of `seconds` that `state` has not yet used."""
         statistics, failure_count, last_saved = state.statistics, 0, state.statistics.elapsed
@@ -107,7 +103,7 @@ class Trainer:
         start_time = time.monotonic() - statistics.elapsed * seconds
         while statistics.elapsed < 1:
             loss = compute_loss()
-            failure_count = 0 if state.update_weights(loss, rate) else failure_count + 1
+            failure_count = 0 if state.update_weights(loss) else failure_count + 1
             # Clocks differ, and a process that stopped alone would leave the others waiting.
             elapsed = (time.monotonic() - start_time) / seconds
             elapsed, mean_loss = self.context.average_values(elapsed, loss.item())

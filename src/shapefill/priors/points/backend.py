@@ -11,12 +11,7 @@ from shapefill.geometry.shape import Shape
 from shapefill.priors.base import PriorBackend
 from shapefill.priors.points.config import PointsPrior
 from shapefill.priors.points.inference.registration import Registration, register_object
-from shapefill.priors.points.recognition.categories import (
-    SELECTION_LOG_ODDS,
-    classify_cloud,
-    describe_category_mismatch,
-    find_category,
-)
+from shapefill.priors.points.recognition import categories
 from shapefill.progress import Progress
 
 if TYPE_CHECKING:
@@ -39,7 +34,7 @@ class PointsBackend(PriorBackend):
                 return None
             raise
         if must_recognize:
-            is_likely = log_odds is not None and log_odds >= SELECTION_LOG_ODDS
+            is_likely = log_odds is not None and log_odds >= categories.SELECTION_LOG_ODDS
             is_applicable = is_likely and not self.find_rejection_reason(scan)
         else:
             is_applicable = log_odds is None or log_odds == max(classify_scan(scan).values())
@@ -79,17 +74,17 @@ class PointsBackend(PriorBackend):
     def find_rejection_reason(self, scan: PreprocessedScan) -> str | None:
         """Return why the prior does not explain `scan`, or None if it does."""
         hints = scan.cloud_without_inferred_up.hints
-        mismatch = describe_category_mismatch(self.get_log_odds(scan), hints)
+        mismatch = categories.describe_category_mismatch(self.get_log_odds(scan), hints)
         return mismatch or self.get_registration(scan).describe_failure()
 
     def get_log_odds(self, scan: PreprocessedScan) -> float | None:
         """Return the log odds of the prior's category, or None if it has none."""
-        category = find_category(self.prior)
+        category = categories.find_category(self.prior)
         return None if category is None else classify_scan(scan)[category]
 
 
 def classify_scan(scan: PreprocessedScan) -> dict[str, float]:
     """Return the log odds of each category, which are computed once for all priors."""
     if scan not in LOG_ODDS_CACHE:
-        LOG_ODDS_CACHE[scan] = classify_cloud(scan.cloud_without_inferred_up)
+        LOG_ODDS_CACHE[scan] = categories.classify_cloud(scan.cloud_without_inferred_up)
     return LOG_ODDS_CACHE[scan]

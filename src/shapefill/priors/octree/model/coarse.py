@@ -55,7 +55,7 @@ class CoarseDenoiser(nn.Module):
         part_count: int,
         widths: tuple[int, ...],
         blocks: int,
-        has_quantile_head: bool = False,
+        has_quantile_head: bool,
     ) -> None:
         super().__init__()
         self.output_widths = [1, 8, 8 * part_count, 8 * has_quantile_head]

@@ -9,7 +9,7 @@ from scipy.spatial import KDTree
 from shapefill.geometry.arrays import Array, Points
 from shapefill.geometry.shape import Shape
 from shapefill.geometry.surfaces import ScalarGrid, sample_zero_level
-from shapefill.geometry.transforms import build_similarity, compute_box_center, transform_points
+from shapefill.geometry.transforms import build_similarity, transform_points
 from shapefill.priors.octree.model.box import LATENT_DEPTH, Box
 from shapefill.registration.icp import Correspondences, fit_similarity
 
@@ -112,13 +112,9 @@ def align_to_reference(shape: LabeledShape, reference: LabeledShape) -> LabeledS
 def fit_box(shapes: list[LabeledShape], min_cell_size: float) -> tuple[list[LabeledShape], Box]:
     """Return `shapes` centered jointly, and their box. `min_cell_size` bounds its latent cells."""
     clouds = [concatenate_points(shape) for shape in shapes]
-    corners = np.array(
-        [
-            np.quantile([cloud.min(axis=0) for cloud in clouds], 0.03, axis=0),
-            np.quantile([cloud.max(axis=0) for cloud in clouds], 0.97, axis=0),
-        ]
-    )
-    center, extent = compute_box_center(corners), np.ptp(corners, axis=0)
+    low = np.quantile([cloud.min(axis=0) for cloud in clouds], 0.03, axis=0)
+    high = np.quantile([cloud.max(axis=0) for cloud in clouds], 0.97, axis=0)
+    center, extent = (low + high) / 2, high - low
     center[1] = np.concatenate(clouds)[:, 1].mean()  # the plane of symmetry, if there is one
     length = float(f"{max(BOX_PADDING * extent.max(), min_cell_size * 2**LATENT_DEPTH):.3g}")
     padded = 0.99 * BOX_PADDING * 8 * extent

@@ -1,6 +1,6 @@
 """One batch's loss for each of an octree prior's three networks."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
@@ -61,9 +61,11 @@ def compute_quantile_loss(occupancy: Tensor, log_quantile: Tensor, distances: Te
     return pinball.sum() / max(len(pinball), 1)
 
 
-def compute_coarse_loss(network: CoarseDenoiser, batch: Sequence[Tensor], rng: Generator) -> Tensor:
-    """Return the loss of a collated `batch` from `sample_coarse_example`."""
-    t, scan_features, part_mask, splits, occupancy, part_indices, distances = batch
+def compute_coarse_loss(
+    network: CoarseDenoiser, batches: Iterator[Sequence[Tensor]], rng: Generator
+) -> Tensor:
+    """Return the loss of the next of `batches`, which are collated from `sample_coarse_example`."""
+    t, scan_features, part_mask, splits, occupancy, part_indices, distances = next(batches)
     clean = 2 * splits.float() - 1
     noisy = add_noise(clean, t.view(-1, 1, 1, 1), sample_noise(clean, rng))
     with autocast(t.device):

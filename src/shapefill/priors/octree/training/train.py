@@ -20,22 +20,11 @@ from shapefill.priors.octree.config import Calibration, OctreeMetadata, OctreePr
 from shapefill.priors.octree.model.box import LATENT_DEPTH, Box
 from shapefill.priors.octree.model.networks import OctreeNetworks
 from shapefill.priors.octree.spine.training import SpineExampleGenerator, align_spines, are_spines
-from shapefill.priors.octree.training import losses
+from shapefill.priors.octree.training import labeled_shapes, losses
 from shapefill.priors.octree.training.examples import ExampleGenerator
-from shapefill.priors.octree.training.labeled_shapes import (
-    LabeledShape,
-    build_labeled_shape,
-    compute_voxel_size,
-    concatenate_points,
-    fit_box,
-    select_reference_shape,
-)
+from shapefill.priors.octree.training.labeled_shapes import LabeledShape
 from shapefill.priors.octree.training.templates import generate_templates
-from shapefill.training.collection import (
-    compute_descriptors,
-    matches_distribution,
-    split_train_validation,
-)
+from shapefill.training import collection
 from shapefill.training.dataset import TrainingSet
 from shapefill.training.loader import iterate_batches
 from shapefill.training.trainer import Trainer
@@ -54,13 +43,15 @@ def load_labeled_shapes(dataset: TrainingSet, trainer: Trainer) -> list[LabeledS
     """Return the per-part SDFs of each shape, under its alignment."""
     solids = [source.solid for source in dataset.sources if source.solid]
     poses = dataset.compute_poses()
-    voxel_size = compute_voxel_size(solids, poses)
+    voxel_size = labeled_shapes.compute_voxel_size(solids, poses)
     shapes: list[LabeledShape] = []
     for source, solid, pose in zip(dataset.sources, solids, poses, strict=True):
         trainer.progress("computing SDFs", len(shapes) / len(solids))
         if solid.image and len(np.unique(solid.image.labels)) > MAX_PARTS + 1:
             raise InputError(f"{source.file}: more than {MAX_PARTS} labels; select some by `label`")
-        shapes.append(build_labeled_shape(compute_part_sdfs(solid, pose, voxel_size)))
+        shapes.append(
+            labeled_shapes.build_labeled_shape(compute_part_sdfs(solid, pose, voxel_size))
+        )
         if not shapes[-1]:
             raise InputError(
                 f"{source.file}: too thin or small for the training voxel size, {voxel_size:.3g}"
@@ -69,18 +60,18 @@ def load_labeled_shapes(dataset: TrainingSet, trainer: Trainer) -> list[LabeledS
 
 
 def normalize_points(shapes: list[LabeledShape], box: Box) -> list[Points]:
-    return [concatenate_points(shape) / (box.longest_side / 2) for shape in shapes]
+    return [labeled_shapes.concatenate_points(shape) / (box.longest_side / 2) for shape in shapes]
 
 
 def is_mirror_symmetric(shapes: list[LabeledShape], box: Box) -> bool:
     """Return whether mirror images match the shapes' distribution and every part is medial."""
-    descriptors = compute_descriptors(normalize_points(shapes, box))
+    descriptors = collection.compute_descriptors(normalize_points(shapes, box))
     lateral_offsets = [
         np.mean([shape[label].points[:, 1].mean() for shape in shapes if label in shape])
-        for label in select_reference_shape(shapes)
+        for label in labeled_shapes.select_reference_shape(shapes)
     ]
     is_medial = np.abs(lateral_offsets).max() < 0.02 * box.longest_side
-    return bool(is_medial and matches_distribution(descriptors[:, :, ::-1], descriptors))
+    return bool(is_medial and collection.matches_distribution(descriptors[:, :, ::-1], descriptors))
 
 
 def build_metadata(
@@ -88,7 +79,7 @@ def build_metadata(
 ) -> OctreeMetadata:
     shapes, labels = examples.shapes, examples.labels
     counts = Counter(label for shape in shapes for label in shape)
-    sizes = [np.ptp(concatenate_points(shape), axis=0).max() for shape in shapes]
+    sizes = [np.ptp(labeled_shapes.concatenate_points(shape), axis=0).max() for shape in shapes]
     prefix = "L" if is_spine and labels in LUMBAR_LABELS else "part "
     given = {label: name for image in dataset.label_maps for label, name in image.names.items()}
     mean_rotation = Rotation.from_matrix(dataset.rotations).mean().as_matrix()
@@ -148,15 +139,10 @@ def fit_networks(
 
     vae_loss = partial(losses.compute_vae_loss, vae, examples, device)
     trainer.fit_network("VAE", vae, vae_loss, allocate_seconds(0.08), 6e-3)
-    batches = iterate_batches(
-        partial(losses.sample_coarse_example, examples), COARSE_BATCH_SIZE, rng, device
-    )
-    step_count = trainer.fit_network(
-        "coarse",
-        coarse,
-        lambda: losses.compute_coarse_loss(coarse, next(batches), rng),
-        allocate_seconds(0.8),
-    )
+    sample_example = partial(losses.sample_coarse_example, examples)
+    batches = iterate_batches(sample_example, COARSE_BATCH_SIZE, rng, device)
+    coarse_loss = partial(losses.compute_coarse_loss, coarse, batches, rng)
+    step_count = trainer.fit_network("coarse", coarse, coarse_loss, allocate_seconds(0.8))
     vae.requires_grad_(False)
     fine_loss = partial(losses.compute_fine_loss, networks, examples, device)
     trainer.fit_network("fine", networks.fine, fine_loss, allocate_seconds(1), 5e-3)
@@ -175,9 +161,9 @@ def train_prior(
     is_spine = bool(dataset.compute_size_range()) and are_spines(shapes)
     shapes = align_spines(shapes) if is_spine else shapes
     spacings = [np.linalg.norm(image.affine[:3, :3], axis=0).min() for image in dataset.label_maps]
-    shapes, box = fit_box(shapes, MIN_CELL_VOXELS * float(np.median(spacings or 0)))
+    shapes, box = labeled_shapes.fit_box(shapes, MIN_CELL_VOXELS * float(np.median(spacings or 0)))
     labels = sorted({label for shape in shapes for label in shape})
-    split = split_train_validation(
+    split = collection.split_train_validation(
         normalize_points(shapes, box), np.ones(len(shapes)), trainer.seed
     )
     training_shapes, validation_shapes = ([shapes[i] for i in indices] for indices in split)
