@@ -87,11 +87,11 @@ def test_training_reduces_the_loss_on_other_batches():
     )
     shapes = store.ShapeStore(tensors, np.ones(1), np.ones(1, bool), np.ones((1, 3)), 1)
     torch.manual_seed(0)
-    state = TrainingState(VolumeDenoiser(16, (8, 8, 32), 0, has_view_inputs=True))
+    state = TrainingState(VolumeDenoiser(16, (8, 8, 32), 0, has_view_inputs=True), peak_rate=0.02)
     compute_loss = train.create_loss_function(state.network, shapes, 4, Trainer(1))
     state.statistics.steps, losses = 100, []  # past the warmup
     for _ in range(24):
-        state.update_weights(loss := compute_loss(), 0.02)
+        state.update_weights(loss := compute_loss())
         losses.append(loss.item())
     assert np.mean(losses[-6:]) < 0.5 * np.mean(losses[:2])
 
