@@ -40,7 +40,7 @@ def test_antialiased_mask_has_one_label(method):
     blurred = Image.fromarray(levels).filter(ImageFilter.GaussianBlur(2))
     mask = np.asarray(resample(levels, method) if method else blurred)
     frame = load_frame(mask)
-    assert frame.mask_labels == [255] and frame.is_mask_binary
+    assert frame.mask_labels == [255]
     assert np.sum((frame.label_image > 0) != STACK[0]) < 25
     assert len(shapefill.from_depth(DEPTHS, INTRINSICS, mask).points) == np.sum(frame.labels > 0)
 

@@ -11,8 +11,7 @@ from scene_fixtures import EXAMPLE, EXAMPLE_POSE, RENDERER, convert_to_mesh_shap
 
 import shapefill
 from shapefill.geometry.planes import Plane
-from shapefill.scene.equilibrium import extend_underside
-from shapefill.scene.overlaps import group_coincident, resolve_overlaps
+from shapefill.scene.constraints import extend_underside, group_coincident, resolve_overlaps
 
 BOX = trimesh.creation.box(bounds=[(0, 0, 0), (0.1, 0.1, 0.1)]).subdivide().subdivide()
 

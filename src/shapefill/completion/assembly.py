@@ -12,8 +12,8 @@ from shapefill.completion.filling import SurfaceEstimate, fill_missing_surface
 from shapefill.completion.preprocessing import PreprocessedScan
 from shapefill.geometry.arrays import Array, Points
 from shapefill.geometry.distances import find_approximate_nearest
-from shapefill.geometry.sampling import downsample_by_voxel, sample_indices, sample_surface
-from shapefill.geometry.shape import COLOR_FIELDS, Shape
+from shapefill.geometry.sampling import downsample_by_voxel, sample_rows, sample_surface
+from shapefill.geometry.shape import COLOR_FIELDS, Shape, build_cloud
 from shapefill.geometry.transforms import get_scale, transform_points
 
 MESH_POINT_COUNT = 20_000
@@ -44,13 +44,8 @@ def convert_to_cloud(scan: Shape, rng: Generator) -> Shape:
     if scan.faces is None:
         return scan
     points, vertices = sample_surface(scan, MESH_POINT_COUNT, rng)
-    return replace(
-        scan,
-        points=np.concatenate([scan.points, points.astype(scan.points.dtype)]),
-        faces=None,
-        texture=None,
-        fields={name: np.concatenate([v, v[vertices]]) for name, v in scan.fields.items()},
-    )
+    points = np.concatenate([scan.points, points.astype(scan.points.dtype)])
+    return build_cloud(scan, points, np.concatenate([np.arange(len(scan.points)), vertices]))
 
 
 def assemble_cloud(
@@ -64,8 +59,7 @@ def assemble_cloud(
     cloud, to_prior = convert_to_cloud(scan.shape, rng), np.linalg.inv(posterior.pose)
     is_inlier = scan.segmentation.mask_inliers(cloud.points)
     sample_size = max(MIN_SAMPLE_SIZE, 3 * (count or 0))
-    indices = np.flatnonzero(is_inlier)
-    indices = indices[sample_indices(len(indices), sample_size, rng)]
+    indices = sample_rows(np.flatnonzero(is_inlier), sample_size, rng)
     observed = transform_points(to_prior, cloud.points[indices])
     subset, generated = fill_missing_surface(observed, int(is_inlier.sum()), surface, count, rng)
     kept = slice(None) if subset is None else np.sort(indices[subset])

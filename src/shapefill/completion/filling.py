@@ -12,7 +12,7 @@ from shapefill.geometry.sampling import (
     downsample_by_voxel,
     downsample_evenly,
     downsample_jointly,
-    sample_indices,
+    sample_rows,
     upsample_points,
 )
 
@@ -32,30 +32,21 @@ class SurfaceEstimate(NamedTuple):
     adjust: Callable[[Points, Points], Points] = lambda observed, generated: generated
 
 
-class FilledSurface(NamedTuple):
-    observed_indices: Array | None  # of the observed points that are kept; None keeps the scan
-    generated: Points
-
-
 def fill_missing_surface(
     observed: Points, scan_size: int, estimate: SurfaceEstimate, count: int | None, rng: Generator
-) -> FilledSurface:
-    """Generate points where `estimate` has a surface and the scan has none.
+) -> tuple[Array | None, Points]:
+    """Return the indices of `observed` to keep, and points where only `estimate` has a surface.
 
-    Parameters
-    ----------
-    observed
-        (n, 3) a random sample of the scan's `scan_size` inliers, in the object's radii.
-    count
-        The total number of distinct, evenly distributed points. With None, the whole scan is
-        kept, and the generated points match its density.
+    `observed` is an (n, 3) random sample of the scan's `scan_size` inliers, in the object's radii.
+    Together they are `count` distinct, evenly distributed points. Without `count`, the indices are
+    None, which keeps the whole scan, and the generated points match its density.
     """
     surface, adjust = estimate
     tree = KDTree(observed[:20_000], balanced_tree=False)
     missing = surface[np.isinf(tree.query(surface, distance_upper_bound=MIN_SCAN_DISTANCE)[0])]
     if count is None:
         generated = match_density(missing, observed, scan_size, rng)
-        return FilledSurface(None, adjust(observed, generated))
+        return None, adjust(observed, generated)
     indices = downsample_by_voxel(observed, 0.7 / (count + len(missing)) ** 0.5)
     candidates = np.concatenate([observed[indices], missing])
     if len(candidates) < 2 * count:
@@ -68,7 +59,7 @@ def fill_missing_surface(
     merged = np.concatenate([observed[indices], adjusted])
     is_duplicate[downsample_by_voxel(merged, DUPLICATE_DISTANCE)] = False
     adjusted = np.where(is_duplicate[len(indices) :, None], generated, adjusted)
-    return FilledSurface(*select_evenly(observed, indices, adjusted, count))
+    return select_evenly(observed, indices, adjusted, count)
 
 
 def select_evenly(
@@ -95,5 +86,5 @@ def match_density(missing: Points, observed: Points, scan_size: int, rng: Genera
         uniform = missing[downsample_by_voxel(missing, MIN_SCAN_DISTANCE)]
         missing = np.concatenate([missing, upsample_points(uniform, 3 * count // 2, rng)])
     if not is_uniform:
-        return missing[sample_indices(len(missing), count, rng)]
+        return sample_rows(missing, count, rng)
     return missing[downsample_evenly(missing, count)]

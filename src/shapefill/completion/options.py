@@ -65,9 +65,8 @@ class Options:
     def __post_init__(self) -> None:
         if not isinstance(self.method, str | Nsds):
             raise InputError(f"`method` must be a name or an Nsds, not {self.method!r}")
-        if self.size is not None and not (
-            isinstance(self.size, Real) and 0 < float(self.size) < math.inf
-        ):
+        is_length = isinstance(self.size, Real) and 0 < float(self.size) < math.inf
+        if self.size is not None and not is_length:
             raise InputError(f"`size` must be a positive length, not {self.size!r}")
         if self.points is not None:
             validate_count("`points`", self.points, 1, MAX_OUTPUT_POINTS)

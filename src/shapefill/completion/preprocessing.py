@@ -12,10 +12,14 @@ from shapefill.geometry.arrays import Array, Points
 from shapefill.geometry.planes import Plane
 from shapefill.geometry.sampling import downsample_by_voxel, sample_surface
 from shapefill.geometry.shape import Shape
-from shapefill.geometry.transforms import compute_principal_frame, get_scale, transform_points
+from shapefill.geometry.transforms import (
+    compute_principal_frame,
+    get_scale,
+    transform_points,
+    transform_position,
+)
 from shapefill.geometry.triangles import compute_area_normals
-from shapefill.geometry.view_selection import select_views
-from shapefill.geometry.views import View
+from shapefill.geometry.views import View, select_views
 from shapefill.registration.search import RegistrationHints
 from shapefill.segmentation.degeneracy import describe_degeneracy
 from shapefill.segmentation.object import SAMPLE_SIZE, Segmentation, segment_object
@@ -25,7 +29,7 @@ from shapefill.segmentation.views import find_view_support, mask_view_outliers
 MIN_SCAN_POINTS = 16
 MAX_CLOUD_SAMPLES, MESH_SAMPLES = 300_000, 60_000  # the object may be a small part of them
 MAX_SCALE = 1e15
-EVEN_VOXEL_SIZE = 0.05  # in RMS radii
+UNIFORM_VOXEL_SIZE = 0.05  # in RMS radii
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +41,7 @@ class NormalizedCloud:
 
     frame: Array  # (4, 4) from the scan's frame to this one
     points: Points  # (n, 3) in random order
-    even: Points  # (m, 3) downsampled where `points` are dense
+    uniform_points: Points  # (m, 3) downsampled where `points` are dense
     hints: RegistrationHints
     views: tuple[View, ...] = ()  # in the scan's frame
     support_plane: Plane | None = None  # in this frame
@@ -91,7 +95,7 @@ class PreprocessedScan:
         if self.options.force:
             return cloud
         is_known_object = self.is_single_object or self.options.aligned
-        if reason := describe_degeneracy(cloud.even, allows_plane=is_known_object):
+        if reason := describe_degeneracy(cloud.uniform_points, allows_plane=is_known_object):
             raise NoFit(f"the scan shows no object: {reason}; `force=True` overrides")
         if self.segmentation.object_count > 1 and not is_known_object:
             raise InputError(
@@ -185,16 +189,16 @@ def normalize_cloud(points: Points, scan: Shape, options: Options) -> Normalized
     """Normalize (n, 3) `points` of `scan`, and move the hints into their frame."""
     up, sensor = get_up(scan, options), get_sensor(scan, options)
     local = transform_points(compute_principal_frame(points, up), points)
-    even = points[downsample_by_voxel(local, EVEN_VOXEL_SIZE)]
-    frame = compute_principal_frame(even, up)
+    uniform = points[downsample_by_voxel(local, UNIFORM_VOXEL_SIZE)]
+    frame = compute_principal_frame(uniform, up)
     initial_pose = np.eye(4) if options.aligned else options.initial_pose
     hints = RegistrationHints(
         upright=up is not None,
-        sensor=None if sensor is None else transform_points(frame, sensor[None])[0],
+        sensor=transform_position(frame, sensor),
         size=None if options.size is None else options.size * float(get_scale(frame)),
         initial_pose=None if initial_pose is None else frame @ initial_pose,
     )
     views = select_views(points, scan.views)
-    points, even = transform_points(frame, points), transform_points(frame, even)
+    points, uniform = transform_points(frame, points), transform_points(frame, uniform)
     plane = scan.support_plane and scan.support_plane.transform(frame)
-    return NormalizedCloud(frame, points, even, hints, views, plane)
+    return NormalizedCloud(frame, points, uniform, hints, views, plane)

@@ -31,11 +31,7 @@ GRAZING_COSINES = (0.15, 0.6)  # over which a surface goes from unmeasured to we
 
 
 def suggest_views(
-    meshes: Sequence[Shape],
-    views: Sequence[View],
-    plane: Plane | None,
-    count: int,
-    candidates: Any,
+    meshes: Sequence[Shape], views: Sequence[View], plane: Plane | None, count: int, candidates: Any
 ) -> list[Suggestion]:
     """Return up to `count` of `candidates`, each with its gain after those before it."""
     validate_count("`count`", count, 1, MAX_CANDIDATE_COUNT)
@@ -59,26 +55,20 @@ def suggest_views(
 def parse_poses(candidates: Any) -> Array:
     """Return (k, 4, 4) rigid poses, or raise InputError."""
     expected = "each of `candidates` must be a rigid 4 × 4 camera-to-world pose"
-    poses = [
-        parse_numbers(pose, (4, 4), expected)
-        for pose in (candidates if np.iterable(candidates) else [candidates])
-    ]
+    items = candidates if np.iterable(candidates) else [candidates]
+    poses = np.array([parse_numbers(pose, (4, 4), expected) for pose in items])
     validate_count("the number of `candidates`", len(poses), 1, MAX_CANDIDATE_COUNT)
-    rotations = np.array(poses)[:, :3, :3]
-    if (
-        not np.allclose(rotations.mT @ rotations, np.eye(3), atol=0.01)
-        or (np.linalg.det(rotations) < 0).any()
-    ):
+    rotations = poses[:, :3, :3]
+    is_orthogonal = np.allclose(rotations.mT @ rotations, np.eye(3), atol=0.01)
+    if not is_orthogonal or (np.linalg.det(rotations) < 0).any():
         raise InputError(f"{expected}: it may not scale, shear or mirror")
-    return np.array(poses)
+    return poses
 
 
 def sample_uncertain_surface(meshes: Sequence[Shape]) -> tuple[Points, Points, Array]:
     """Return even samples of `meshes`, their normals, and their fractions of all uncertainty."""
     corners = np.concatenate([mesh.points[mesh.faces] for mesh in meshes], dtype=float)
-    uncertainty = np.concatenate(
-        [mesh.fields["uncertainty"][mesh.faces].mean(axis=1) for mesh in meshes]
-    )
+    uncertainty = np.vstack([mesh.fields["uncertainty"][mesh.faces] for mesh in meshes]).mean(1)
     vectors = compute_area_normals(corners)
     areas, rng = np.linalg.norm(vectors, axis=1), np.random.default_rng(0)
     faces = rng.choice(len(areas), SAMPLE_COUNT, p=areas / areas.sum())

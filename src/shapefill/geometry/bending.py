@@ -10,12 +10,8 @@ from shapefill.geometry.transforms import build_similarity
 def compute_chain_transforms(centers: Points, joint_rotations: Array) -> Array:
     """Return the (n, 4, 4) rigid transforms that bend a chain and keep its middle part fixed.
 
-    Parameters
-    ----------
-    centers
-        The (n, 3) centers of the parts, in order. A joint lies midway between two of them.
-    joint_rotations
-        The (n - 1, 3) rotation vectors of the joints, in radians.
+    The parts have (n, 3) `centers`, in order. A joint lies midway between two of them, and turns
+    by its vector among the (n - 1, 3) `joint_rotations`, in radians.
     """
     transforms = [np.eye(4)]
     joints = (centers[1:] + centers[:-1]) / 2

@@ -22,3 +22,8 @@ def find_approximate_nearest(points: Points, targets: Points) -> tuple[Array, Ar
 def compute_diagonal(points: Points) -> float:
     """Return the length of the diagonal of the axis-aligned bounding box of (n, 3) `points`."""
     return float(np.linalg.norm(np.ptp(points, axis=0)))
+
+
+def compute_radii(points: Points) -> Array:
+    """Return the (n,) distances of (n, 3) `points` from their median."""
+    return np.linalg.norm(points - np.median(points, axis=0), axis=1)

@@ -22,3 +22,11 @@ class Plane(NamedTuple):
         scale = float(np.linalg.norm(matrix[:3, 0]))
         normal = matrix[:3, :3] @ self.normal / scale
         return Plane(normal, self.offset * scale + float(normal @ matrix[:3, 3]))
+
+
+def fit_patches(patches: Array) -> tuple[Points, Array, Points]:
+    """Return the centers, ascending scatter eigenvalues and normals of (..., k, 3) `patches`."""
+    centers = patches.mean(axis=-2)
+    offsets = patches - centers[..., None, :]
+    eigenvalues, axes = np.linalg.eigh(offsets.mT @ offsets)
+    return centers, eigenvalues, axes[..., 0]

@@ -37,6 +37,15 @@ def sample_indices(total: int, count: int, rng: Generator) -> Array:
     return rng.choice(total, min(count, total), replace=False)
 
 
+def sample_rows(rows: Array, count: int, seed: Generator | int = 0) -> Array:
+    """Return at most `count` of `rows`, in random order."""
+    return rows[sample_indices(len(rows), count, np.random.default_rng(seed))]
+
+
+def remove_duplicates(points: Points) -> Points:
+    return points[np.sort(np.unique(points, axis=0, return_index=True)[1])]
+
+
 def compute_voxel_keys(points: Points, voxel_size: float) -> Array:
     """Return (n,) integers that are equal for the (n, 3) `points` in the same voxel."""
     voxels = ((points - points.min(axis=0)) / voxel_size).astype(np.int64)

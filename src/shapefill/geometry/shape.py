@@ -1,6 +1,6 @@
 """A point cloud or a mesh, with its file's metadata."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from shapefill.geometry.arrays import Array, Points
@@ -48,3 +48,9 @@ class Shape:
     views: tuple[View, ...] = ()  # the whole images that the scan is part of
     support_plane: Plane | None = None  # the floor or table under the object, if known
     voxel_field: str | None = None  # the field that an image format stores in place of the labels
+
+
+def build_cloud(shape: Shape, points: Points, rows: Array) -> Shape:
+    """Return a cloud of (n, 3) `points`, with the metadata of `shape` and its fields at `rows`."""
+    fields = {name: values[rows] for name, values in shape.fields.items()}
+    return replace(shape, points=points, fields=fields, faces=None, texture=None)

@@ -47,12 +47,9 @@ def compute_label_sdf(image: LabelMap, label: int, pose: Array, spacing: float) 
     """Return the SDF of one `label` of `image`, transformed by the (4, 4) `pose`."""
     mask, affine = image.labels == label, pose @ image.affine
     grid = create_empty_grid(transform_points(affine, np.argwhere(mask)), spacing)
+    to_voxels, size = np.linalg.solve(affine, grid.affine), grid.values.shape
     occupancy = ndimage.affine_transform(
-        mask.astype(np.float32),
-        np.linalg.solve(affine, grid.affine),
-        output_shape=grid.values.shape,
-        order=1,
-        mode="grid-constant",
+        mask.astype(np.float32), to_voxels, output_shape=size, order=1, mode="grid-constant"
     )
     return compute_mask_sdf(occupancy > 0.5, grid)
 
@@ -148,14 +145,8 @@ def extract_closed_surface(
 ) -> Shape | None:
     """Return the zero level as a closed mesh with outward normals, or None if `sdf` is empty.
 
-    Parameters
-    ----------
-    min_component_fraction
-        Drop the components whose volume is below this fraction of the largest's.
-    bridge_components
-        Connect the remaining components with thin rods.
-    fill_cavities
-        Fill the voids that the solid encloses completely.
+    Components below `min_component_fraction` of the largest's volume are dropped. The flags connect
+    the remaining ones with thin rods, and fill the voids that the solid encloses completely.
     """
     from skimage.measure import marching_cubes
 

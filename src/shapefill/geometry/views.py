@@ -1,4 +1,4 @@
-"""Posed depth images, and the free space that they show."""
+"""Posed depth images: the free space that they show, and the few that cover the most."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -10,11 +10,16 @@ from scipy import ndimage
 
 from shapefill.geometry.arrays import Array, Points
 from shapefill.geometry.cameras import Camera
+from shapefill.geometry.sampling import compute_voxel_keys
 from shapefill.geometry.transforms import build_basis, build_similarity, transform_points
 
 MAX_RENDERED_SIZE = 500  # pixels from the center of a rendered view to its border
 EDGE_ANGLE = 0.006  # radians by which a depth camera or a mask may misplace an edge
 DEPTH_TOLERANCE = 0.012  # of the range: the sum of the errors of a depth and of a pose
+MAX_OBJECT_VIEW_COUNT = 8
+SAMPLE_COUNT = 1000
+CELL_SIZE = 0.04  # of the range
+REDUNDANCY = 0.25  # the value of observing a cell again from one side
 
 
 class ViewSamples(NamedTuple):
@@ -76,7 +81,7 @@ class View:
         if self.mask is None or not windows:
             return np.zeros(len(pixels), np.float32)
         size = min(2 * int(width / 2) + 1, max(self.mask.shape))
-        rows, columns = (slice(max(one.start - size, 0), one.stop + size) for one in windows[0])
+        rows, columns = (slice(max(span.start - size, 0), span.stop + size) for span in windows[0])
         blurred = ndimage.uniform_filter(self.mask[rows, columns].astype(np.float32), size)
         coordinates = pixels.T[::-1] - [[rows.start], [columns.start]]
         return ndimage.map_coordinates(blurred, coordinates, order=1, mode="nearest")
@@ -104,9 +109,8 @@ def compute_tolerances(view: View, points: Points) -> Array:
 
 def find_sensors(views: Sequence[View], points: Points) -> Points:
     """Return for each of (n, 3) measured `points` the position of the camera that measured it."""
-    errors = [
-        np.nan_to_num(np.abs(view.sample_rays(points).clearances), nan=np.inf) for view in views
-    ]
+    clearances = [view.sample_rays(points).clearances for view in views]
+    errors = np.nan_to_num(np.abs(clearances), nan=np.inf)
     return np.array([view.position for view in views])[np.argmin(errors, axis=0)]
 
 
@@ -123,3 +127,44 @@ def render_view(points: Points, position: Array, spacing: float) -> View:
     np.minimum.at(depths, tuple(pixels.T[::-1] + radius), local[:, 2])
     matrix = np.array([[focal_length, 0, radius], [0, focal_length, radius], [0, 0, 1]])
     return View(Camera(matrix), np.where(depths < np.inf, depths, 0), pose)
+
+
+def select_covering(clouds: Sequence[Points], positions: Sequence[Array], count: int) -> list[int]:
+    """Return the sorted indices of the first of `clouds` and of the best others, `count` in all.
+
+    Each cloud was measured from its entry in `positions`. A greedy search maximizes the number of
+    cells that are observed, where a cell counts once for each side that it is observed from.
+    """
+    if len(clouds) <= count:
+        return list(range(len(clouds)))
+    points = np.concatenate(clouds)
+    indices = np.repeat(np.arange(len(clouds)), [len(cloud) for cloud in clouds])
+    if not len(points):
+        return list(range(count))
+    rays = np.array(positions)[indices] - points
+    ranges = np.linalg.norm(rays, axis=1, keepdims=True)
+    sides = np.rint(2 * rays / ranges).astype(int) @ [25, 5, 1]
+    keys = compute_voxel_keys(points, CELL_SIZE * np.median(ranges))
+    voxels = np.unique(keys, return_inverse=True)[1]
+    cells = np.unique(voxels * 125 + sides, return_inverse=True)[1]
+    is_observed = np.zeros((len(clouds), cells.max() + 1), bool)
+    is_observed[indices, cells] = True
+    selected = [0]
+    while len(selected) < count:
+        gains = is_observed @ REDUNDANCY ** is_observed[selected].sum(axis=0)
+        gains[selected] = -1
+        selected.append(int(gains.argmax()))
+    return sorted(selected)
+
+
+def select_views(points: Points, views: Sequence[View]) -> tuple[View, ...]:
+    """Return up to `MAX_OBJECT_VIEW_COUNT` of the `views` of an object's (n, 3) `points`."""
+    if len(views) <= MAX_OBJECT_VIEW_COUNT:
+        return tuple(views)
+    sample = points[:SAMPLE_COUNT]
+    clouds = [
+        sample[np.abs(view.sample_rays(sample).clearances) < compute_tolerances(view, sample)]
+        for view in views
+    ]
+    indices = select_covering(clouds, [view.position for view in views], MAX_OBJECT_VIEW_COUNT)
+    return tuple(views[index] for index in indices)

@@ -46,11 +46,6 @@ class Frame:
     is_posed: bool = False
     title: str = "the frame"  # identifies it in a message: "frame 2 (b/depth.png)"
 
-    @property
-    def is_mask_binary(self) -> bool:
-        """Whether the mask is one foreground label, which may cover separate objects."""
-        return len(self.mask_labels) == 1
-
 
 def load_frames(
     sources: Any,

@@ -10,10 +10,10 @@ import numpy as np
 from shapefill.completion.preprocessing import MESH_SAMPLES, validate_point_count
 from shapefill.errors import InputError
 from shapefill.geometry.arrays import Array
-from shapefill.geometry.sampling import estimate_spacing, sample_indices
-from shapefill.geometry.shape import Shape
-from shapefill.geometry.transforms import transform_points
-from shapefill.geometry.views import View, render_view
+from shapefill.geometry.sampling import estimate_spacing, sample_rows
+from shapefill.geometry.shape import Shape, build_cloud
+from shapefill.geometry.transforms import transform_points, transform_position
+from shapefill.geometry.views import render_view
 from shapefill.io.columns import NORMAL_FIELDS
 from shapefill.io.inputs import convert_to_shape
 from shapefill.io.limits import validate_limit
@@ -44,8 +44,7 @@ def load_scan(scan: Any, labels: Sequence[int]) -> Shape:
             raise InputError(f"{name} declares other coordinates than {names[0]}")
     shapes = [add_view(sample_mesh(shape)) for shape in shapes]
     validate_point_count(sum(len(shape.points) for shape in shapes))
-    clouds = [build_view_cloud(shape) for shape in shapes]
-    corrections = register_views(clouds, names)
+    corrections = register_views(list(map(build_view_cloud, shapes)), names)
     shapes = list(map(transform_scan, shapes, corrections, strict=True))
     validate_proximity([shape.points for shape in shapes], names)
     return concatenate_scans(shapes)
@@ -58,12 +57,11 @@ def sample_mesh(shape: Shape) -> Shape:
     import trimesh
 
     mesh = trimesh.Trimesh(shape.points, shape.faces, process=False)
-    points, faces = trimesh.sample.sample_surface(
-        mesh, max(MESH_SAMPLES, len(shape.points)), seed=0
-    )[:2]
-    fields = {name: values[shape.faces[faces, 0]] for name, values in shape.fields.items()}
-    fields |= dict(zip(NORMAL_FIELDS, mesh.face_normals[faces].T.astype(np.float32), strict=True))
-    return replace(shape, points=np.asarray(points), faces=None, texture=None, fields=fields)
+    count = max(MESH_SAMPLES, len(shape.points))
+    points, faces = trimesh.sample.sample_surface(mesh, count, seed=0)[:2]
+    cloud = build_cloud(shape, np.asarray(points), shape.faces[faces, 0])
+    normals = mesh.face_normals[faces].T.astype(np.float32)
+    return replace(cloud, fields=cloud.fields | dict(zip(NORMAL_FIELDS, normals, strict=True)))
 
 
 def add_view(shape: Shape) -> Shape:
@@ -74,18 +72,19 @@ def add_view(shape: Shape) -> Shape:
     return replace(shape, views=(render_view(shape.points, shape.sensor, spacing),))
 
 
-def build_view_cloud(shape: Shape) -> ViewCloud:
-    view, rng = shape.views[0] if shape.views else None, np.random.default_rng(0)
-    points = shape.points[sample_indices(len(shape.points), 4 * POINT_COUNT, rng)]
-    return ViewCloud(points.astype(float), sample_background(view), view)
+def build_view_cloud(shape: Shape, is_object: Array | None = None) -> ViewCloud:
+    """Return samples of the points in and outside the (n,) mask `is_object`.
 
-
-def sample_background(view: View | None) -> Array:
-    if view is None or view.mask is None:
-        return np.empty((0, 3))
-    rng = np.random.default_rng(0)
-    is_sampled = rng.random(view.mask.shape, np.float32) < 4 * POINT_COUNT / view.mask.size
-    return rng.permutation(view.back_project(is_sampled & ~view.mask & (view.depths > 0)))
+    Without it, all points are the object's, and the background is what the view's mask excludes.
+    """
+    view, count, rng = next(iter(shape.views), None), 4 * POINT_COUNT, np.random.default_rng(0)
+    points, background = shape.points, np.empty((0, 3))
+    if is_object is not None:
+        points, background = points[is_object], sample_rows(points[~is_object], count)
+    elif view and view.mask is not None:
+        is_sampled = rng.random(view.mask.shape, np.float32) < count / view.mask.size
+        background = rng.permutation(view.back_project(is_sampled & ~view.mask & (view.depths > 0)))
+    return ViewCloud(sample_rows(points, count).astype(float), background.astype(float), view)
 
 
 def transform_scan(shape: Shape, matrix: Array) -> Shape:
@@ -95,16 +94,12 @@ def transform_scan(shape: Shape, matrix: Array) -> Shape:
     fields = dict(shape.fields)
     if all(name in fields for name in NORMAL_FIELDS):
         normals = matrix[:3, :3] @ [fields[name] for name in NORMAL_FIELDS]
-        fields |= {
-            n: row.astype(fields[n].dtype) for n, row in zip(NORMAL_FIELDS, normals, strict=True)
-        }
-    return replace(
-        shape,
-        points=transform_points(matrix, shape.points).astype(shape.points.dtype),
-        fields=fields,
-        sensor=None if shape.sensor is None else transform_points(matrix, shape.sensor)[0],
-        views=tuple(view.transform(matrix) for view in shape.views),
-    )
+        for name, values in zip(NORMAL_FIELDS, normals, strict=True):
+            fields[name] = values.astype(fields[name].dtype)
+    points = transform_points(matrix, shape.points).astype(shape.points.dtype)
+    sensor = transform_position(matrix, shape.sensor)
+    views = tuple(view.transform(matrix) for view in shape.views)
+    return replace(shape, points=points, fields=fields, sensor=sensor, views=views)
 
 
 def concatenate_scans(shapes: Sequence[Shape]) -> Shape:

@@ -71,10 +71,8 @@ def build_result(
         shape = mesh or shape
     elif mesh or completion.solid:
         mesh = mesh or build_object_mesh(completion, scan)
-        shape, create_mesh = (
-            partial(sample_cloud, mesh, completion.pose, detach_scan(scan)),
-            partial(replace, mesh),
-        )
+        shape = partial(sample_cloud, mesh, completion.pose, detach_scan(scan))
+        create_mesh = partial(replace, mesh)
     else:
         # A partial of plain values keeps the result picklable.
         create_mesh = partial(build_object_mesh, completion, detach_scan(scan))
@@ -120,14 +118,9 @@ def sample_cloud(mesh: Shape, pose: Array, scan: PreprocessedScan) -> Shape:
 def predict_interior(completion: Completion, scan: PreprocessedScan) -> SolidEstimate:
     """Return the solid that the general prior infers for a completed cloud."""
     assert completion.surface_points is not None
-    pose, points = (
-        completion.pose,
-        np.concatenate([completion.surface_points, scan.segmentation.points]),
-    )
-    local = transform_points(np.linalg.inv(pose), points)
-    points = np.random.default_rng(0).permutation(
-        points[downsample_by_voxel(local, SURFACE_VOXEL_SIZE)]
-    )
+    pose, points = completion.pose, np.vstack([completion.surface_points, scan.segmentation.points])
+    indices = downsample_by_voxel(transform_points(np.linalg.inv(pose), points), SURFACE_VOXEL_SIZE)
+    points = np.random.default_rng(0).permutation(points[indices])
     options = Options(up=pose[:3, 2], device=scan.options.device)
     normalized = normalize_cloud(points, Shape(points), options)
     solid = get_general_backend().complete_clouds([normalized], options)[0].solid

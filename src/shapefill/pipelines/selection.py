@@ -52,13 +52,12 @@ def select_prior(scan: PreprocessedScan, requested: Prior | None) -> Prior:
     must_recognize = general in candidates
     scores = ((create_backend(p).score_scan(scan, must_recognize), p) for p in candidates)
     matches = ((score, prior) for score, prior in scores if score is not None)
-    best = (
-        next(matches, (0, general))
-        if must_recognize
-        else min(matches, key=itemgetter(0), default=None)
-    )
-    if best is None:
+    if must_recognize:
+        prior: Prior | None = next(matches, (0, general))[1]
+    else:
+        prior = min(matches, key=itemgetter(0), default=(0, None))[1]
+    if prior is None:
         raise InputError("no shipped prior suits this scan with these options; set `prior`")
-    if conflict := find_option_conflict((prior := best[1]).kind, scan.options):
+    if conflict := find_option_conflict(prior.kind, scan.options):
         raise InputError(f"the scan suits prior {prior.name!r}, which {conflict} or set `prior`")
     return prior

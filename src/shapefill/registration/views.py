@@ -9,6 +9,8 @@ from scipy.spatial.transform import Rotation
 
 from shapefill.errors import InputError
 from shapefill.geometry.arrays import Array, Points
+from shapefill.geometry.distances import compute_radii
+from shapefill.geometry.planes import fit_patches
 from shapefill.geometry.sampling import downsample_by_voxel
 from shapefill.geometry.transforms import build_similarity, transform_points
 from shapefill.geometry.views import View, compute_tolerances
@@ -43,13 +45,48 @@ class OrientedPoints(NamedTuple):
         return OrientedPoints(transform_points(matrix, self.points), normals, self.weights)
 
 
+class Target(NamedTuple):
+    """The surfaces that are already aligned."""
+
+    surface: OrientedPoints
+    tree: KDTree  # of its points
+    is_oriented: bool  # every normal faces its camera
+
+    def match_points(
+        self, source: OrientedPoints, radius: float, count: int = QUERY_COUNT
+    ) -> tuple[Array, Array, Array]:
+        """Return the (n, 6) Jacobian, residuals and weights of symmetric point-to-plane matches."""
+        points, normals, weights = (values[:count] for values in source)
+        distances, nearest = self.tree.query(points, eps=0.3, distance_upper_bound=radius)
+        matches = OrientedPoints(*(values[nearest % self.tree.n] for values in self.surface))
+        cosines = np.einsum("ij,ij->i", normals, matches.normals)
+        is_parallel = (cosines if self.is_oriented else np.abs(cosines)) > MIN_NORMAL_COSINE
+        normals = (normals + matches.normals * np.sign(cosines)[:, None]) / 2
+        residuals = np.einsum("ij,ij->i", matches.points - points, normals)
+        weights = (np.isfinite(distances) & is_parallel) * weights * matches.weights
+        weights /= (1 + (3 * residuals / radius) ** 2) ** 2
+        return np.hstack([np.cross(points, normals), normals]), residuals, weights
+
+    def align_surface(self, source: OrientedPoints) -> Array:
+        """Return the (4, 4) motion from robust ICP, or the identity if that explains as much."""
+        motion, spread = np.eye(4), float(np.square(source.points).sum(axis=1).mean())
+        for radius in SEARCH_RADII:
+            jacobian, residuals, weights = self.match_points(source.transform(motion), radius)
+            damping = (DAMPING * weights.sum() + 0.1) * np.diag(np.repeat([spread, 1], 3))
+            weighted = jacobian.T * weights
+            step = np.linalg.solve(weighted @ jacobian + damping, weighted @ residuals)
+            rotation = Rotation.from_rotvec(step[:3]).as_matrix()
+            motion = build_similarity(rotation, 1, step[3:]) @ motion
+        moved = source.transform(motion)
+        before, after = (self.match_points(s, SEARCH_RADII[-1])[2].sum() for s in (source, moved))
+        distance = np.linalg.norm(moved.points - source.points, axis=1).mean()
+        return motion if distance > MIN_CORRECTION and after > 1.2 * before + 10 else np.eye(4)
+
+
 def register_views(clouds: Sequence[ViewCloud], names: Sequence[str]) -> list[Array]:
     """Return the (4, 4) rigid correction that aligns each of `clouds` with the first.
 
-    Raises
-    ------
-    InputError
-        If a view still contradicts the others. The message gives its entry in `names`.
+    Raise InputError, with its entry in `names`, if a view still contradicts the others.
     """
     indices = [index for index, cloud in enumerate(clouds) if len(cloud.points) > NEIGHBOR_COUNT]
     corrections = [np.eye(4) for _ in clouds]
@@ -69,33 +106,21 @@ def register_views(clouds: Sequence[ViewCloud], names: Sequence[str]) -> list[Ar
 def estimate_range(cloud: ViewCloud) -> float:
     """Return the distance of the objects from the camera, or that of a typical camera."""
     origin = cloud.view.position if cloud.view else np.median(cloud.points, axis=0)
-    return float(np.median(np.linalg.norm(cloud.points - origin, axis=1))) * (
-        1 if cloud.view else 10
-    )
+    distance = float(np.median(np.linalg.norm(cloud.points - origin, axis=1)))
+    return distance if cloud.view else 10 * distance
 
 
 def orient_points(cloud: ViewCloud, to_local: Array) -> OrientedPoints:
     """Return an even sample of the objects and their surroundings, with normals."""
     objects, background = (transform_points(to_local, part) for part in cloud[:2])
     tree = KDTree(objects[:QUERY_COUNT])
-    context = background[
-        np.isfinite(tree.query(background, eps=1, distance_upper_bound=CONTEXT_RADIUS)[0])
-    ]
-    parts = [
-        part[downsample_by_voxel(part, VOXEL_SIZE)[:POINT_COUNT]]
-        for part in (objects, context)
-        if len(part)
-    ]
+    distances = tree.query(background, eps=1, distance_upper_bound=CONTEXT_RADIUS)[0]
+    parts = [part for part in (objects, background[np.isfinite(distances)]) if len(part)]
+    parts = [part[downsample_by_voxel(part, VOXEL_SIZE)[:POINT_COUNT]] for part in parts]
     points = np.concatenate(parts)
-    patches = points[KDTree(points).query(points, min(NEIGHBOR_COUNT, len(points)))[1]].reshape(
-        len(points), -1, 3
-    )
-    centers = patches.mean(axis=1)
-    variances, axes = np.linalg.eigh((patches - centers[:, None]).mT @ (patches - centers[:, None]))
-    normals, weights = (
-        axes[..., 0],
-        1 - np.sqrt(variances[:, 0].clip(0) / (variances[:, 1] + 1e-30)),
-    )
+    neighbors = KDTree(points).query(points, min(NEIGHBOR_COUNT, len(points)))[1]
+    centers, variances, normals = fit_patches(points[neighbors].reshape(len(points), -1, 3))
+    weights = 1 - np.sqrt(variances[:, 0].clip(0) / (variances[:, 1] + 1e-30))
     if cloud.view:
         rays = transform_points(to_local, cloud.view.position) - centers
         cosines = np.einsum("ij,ij->i", normals, rays) / np.linalg.norm(rays, axis=1)
@@ -110,70 +135,15 @@ def align_surfaces(surfaces: list[OrientedPoints], is_oriented: bool) -> list[Ar
     motions, aligned = {0: np.eye(4)}, [surfaces[0]]
     while len(motions) < len(surfaces):
         count = 3 * POINT_COUNT // len(aligned) + POINT_COUNT // 2
-        target = OrientedPoints(
-            *(
-                np.concatenate([part[:count] for part in field])
-                for field in zip(*aligned, strict=True)
-            )
-        )
-        tree = KDTree(target.points, balanced_tree=False)
-        overlaps = {
-            index: match_points(surface, target, tree, SEARCH_RADII[0] / 2, is_oriented, 200)[
-                2
-            ].sum()
-            for index, surface in enumerate(surfaces)
-            if index not in motions
-        }
-        index = max(overlaps, key=overlaps.__getitem__)
-        motions[index] = align_surface(surfaces[index], target, tree, is_oriented)
+        samples = [[values[:count] for values in surface] for surface in aligned]
+        merged = OrientedPoints(*map(np.concatenate, zip(*samples, strict=True)))
+        target = Target(merged, KDTree(merged.points, balanced_tree=False), is_oriented)
+        remaining = [index for index in range(len(surfaces)) if index not in motions]
+        radius = SEARCH_RADII[0] / 2
+        index = max(remaining, key=lambda i: target.match_points(surfaces[i], radius, 200)[2].sum())
+        motions[index] = target.align_surface(surfaces[index])
         aligned.append(surfaces[index].transform(motions[index]))
     return [motions[index] for index in range(len(surfaces))]
-
-
-def match_points(
-    source: OrientedPoints,
-    target: OrientedPoints,
-    tree: KDTree,
-    radius: float,
-    is_oriented: bool,
-    count: int = QUERY_COUNT,
-) -> tuple[Array, Array, Array]:
-    """Return the (n, 6) Jacobian, residuals and weights of symmetric point-to-plane matches."""
-    points, normals, weights = (values[:count] for values in source)
-    distances, nearest = tree.query(points, eps=0.3, distance_upper_bound=radius)
-    nearest %= tree.n
-    cosines = np.einsum("ij,ij->i", normals, target.normals[nearest])
-    is_match = np.isfinite(distances) & (
-        (cosines if is_oriented else np.abs(cosines)) > MIN_NORMAL_COSINE
-    )
-    normals = (normals + target.normals[nearest] * np.sign(cosines)[:, None]) / 2
-    residuals = np.einsum("ij,ij->i", target.points[nearest] - points, normals)
-    weights = (
-        is_match * weights * target.weights[nearest] / (1 + (3 * residuals / radius) ** 2) ** 2
-    )
-    return np.hstack([np.cross(points, normals), normals]), residuals, weights
-
-
-def align_surface(
-    source: OrientedPoints, target: OrientedPoints, tree: KDTree, is_oriented: bool
-) -> Array:
-    """Return the (4, 4) motion from robust ICP, or the identity if that explains as much."""
-    motion, spread = np.eye(4), float(np.square(source.points).sum(axis=1).mean())
-    for radius in SEARCH_RADII:
-        jacobian, residuals, weights = match_points(
-            source.transform(motion), target, tree, radius, is_oriented
-        )
-        damping = (DAMPING * weights.sum() + 0.1) * np.diag(np.repeat([spread, 1], 3))
-        weighted = jacobian.T * weights
-        step = np.linalg.solve(weighted @ jacobian + damping, weighted @ residuals)
-        motion = build_similarity(Rotation.from_rotvec(step[:3]).as_matrix(), 1, step[3:]) @ motion
-    moved = source.transform(motion)
-    before, after = (
-        match_points(one, target, tree, SEARCH_RADII[-1], is_oriented)[2].sum()
-        for one in (source, moved)
-    )
-    distance = np.linalg.norm(moved.points - source.points, axis=1).mean()
-    return motion if distance > MIN_CORRECTION and after > 1.2 * before + 10 else np.eye(4)
 
 
 def validate_agreement(clouds: list[ViewCloud], corrections: list[Array], names: list[str]) -> None:
@@ -190,12 +160,8 @@ def validate_agreement(clouds: list[ViewCloud], corrections: list[Array], names:
     fractions = np.maximum(conflicts, conflicts.T).sum(axis=1) / (len(clouds) - 1)
     if fractions.max() > MAX_CONFLICT_FRACTION:
         worst = len(clouds) - 1 - fractions[::-1].argmax()
-        raise InputError(
-            describe_disagreement(
-                names[worst],
-                f"{fractions[worst]:.0%} of the points are where another view shows free space",
-            )
-        )
+        cause = f"{fractions[worst]:.0%} of the points are where another view shows free space"
+        raise InputError(describe_disagreement(names[worst], cause))
 
 
 def describe_disagreement(name: str, cause: str) -> str:
@@ -215,8 +181,7 @@ def validate_proximity(clouds: Sequence[Points], names: Sequence[str]) -> None:
     if len(samples) < 2:
         return
     centers = np.array([np.median(sample, axis=0) for sample in samples.values()])
-    offsets = (sample - center for sample, center in zip(samples.values(), centers, strict=True))
-    size = max(np.quantile(np.linalg.norm(offset, axis=1), 0.8) for offset in offsets)
+    size = max(np.quantile(compute_radii(sample), 0.8) for sample in samples.values())
     distances = KDTree(centers).query(centers, [2])[0][:, 0]
     if distances.max() > MAX_SEPARATION * size:
         name = list(samples)[len(samples) - 1 - distances[::-1].argmax()]

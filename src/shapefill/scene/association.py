@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import count
+from itertools import count, product
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial import KDTree
 
 from shapefill.geometry.arrays import Array, Points
+from shapefill.geometry.distances import compute_radii
 from shapefill.geometry.sampling import estimate_spacing
 from shapefill.geometry.views import DEPTH_TOLERANCE, EDGE_ANGLE
 
@@ -31,8 +32,7 @@ class Segment:
 
     @cached_property
     def radius(self) -> float:
-        offsets = self.sample - np.median(self.sample, axis=0)
-        return float(np.quantile(np.linalg.norm(offsets, axis=1), 0.8))
+        return float(np.quantile(compute_radii(self.sample), 0.8))
 
     @cached_property
     def rays(self) -> tuple[KDTree, Array, float]:
@@ -45,9 +45,8 @@ class Segment:
         """Return the fraction of (n, 3) `points` on the segment or closely behind it."""
         tree, ranges, angle = self.rays
         lengths = np.linalg.norm(points - self.sensor, axis=1)
-        angles, nearest = tree.query(
-            (points - self.sensor) / lengths[:, None], distance_upper_bound=angle
-        )
+        rays = (points - self.sensor) / lengths[:, None]
+        angles, nearest = tree.query(rays, distance_upper_bound=angle)
         depths, tolerances = lengths - ranges[nearest % tree.n], DEPTH_TOLERANCE * lengths
         weights = 1 - depths.clip(0) / (MAX_THICKNESS * self.radius + tolerances)
         return float(np.mean(np.isfinite(angles) * (depths > -2 * tolerances) * weights.clip(0)))
@@ -73,27 +72,18 @@ def match_segments(
     objects: list[list[Segment]] = []
     matches = []
     for segments in frames:
-        pairs = [(new, known) for new in segments for known in objects]
-        affinities = np.array(
-            [max(compute_affinity(new, old) for old in known) for new, known in pairs]
-        )
-        is_equal = np.array(
-            [new.label is not None and new.label == known[0].label for new, known in pairs]
-        )
-        scores = (affinities + bonus * is_equal).reshape(len(segments), len(objects))
-        assignment = dict(
-            zip(
-                *linear_sum_assignment(scores * (scores > MIN_AFFINITY), maximize=True), strict=True
-            )
-        )
-        for row, segment in enumerate(segments):
-            if row in assignment and scores[row, assignment[row]] > MIN_AFFINITY:
-                known, pair = objects[assignment[row]], row * scores.shape[1] + assignment[row]
-                if None not in (segment.label, known[0].label):
-                    matches.append((affinities[pair], not is_equal[pair]))
-                known.append(segment)
-            else:
-                objects.append([segment])
+        affinities, is_equal = np.zeros((2, len(segments), len(objects)))
+        for (row, new), (column, known) in product(enumerate(segments), enumerate(objects)):
+            affinities[row, column] = max(compute_affinity(new, old) for old in known)
+            is_equal[row, column] = new.label is not None and new.label == known[0].label
+        scores = affinities + bonus * is_equal
+        pairs = np.transpose(linear_sum_assignment(scores * (scores > MIN_AFFINITY), maximize=True))
+        assignment = {row: column for row, column in pairs if scores[row, column] > MIN_AFFINITY}
+        for row, column in assignment.items():
+            if None not in (segments[row].label, objects[column][0].label):
+                matches.append((affinities[row, column], not is_equal[row, column]))
+            objects[column].append(segments[row])
+        objects += [[segment] for row, segment in enumerate(segments) if row not in assignment]
     return objects, np.reshape(matches, (-1, 2))
 
 
@@ -103,20 +93,18 @@ def associate_segments(frames: Sequence[list[Segment]]) -> dict[int, list[Segmen
     Equal labels are one object, unless the geometry shows that the masks are numbered
     independently. An object has the label of its first mask if that is unused.
     """
-    frames = sorted(frames, key=lambda segments: any(one.label is None for one in segments))
+    frames = sorted(frames, key=lambda segments: any(item.label is None for item in segments))
     objects, matches = match_segments(frames, LABEL_BONUS)
     affinities, is_different = matches.T
-    if (affinities * is_different > CERTAIN_AFFINITY).any() or 2 * is_different.sum() > len(
-        matches
-    ):
+    has_certain_conflict = (affinities * is_different > CERTAIN_AFFINITY).any()
+    if has_certain_conflict or 2 * is_different.sum() > len(matches):
         objects = match_segments(frames, 0)[0]
     else:
         groups: dict[int, list[Segment]] = {}
         for index, segments in enumerate(objects):
             for segment in segments:
-                groups.setdefault(segment.label or segments[0].label or -1 - index, []).append(
-                    segment
-                )
+                key = segment.label or segments[0].label or -1 - index
+                groups.setdefault(key, []).append(segment)
         objects = list(groups.values())
     used = {segments[0].label for segments in objects}
     unused = (label for label in count(1) if label not in used)

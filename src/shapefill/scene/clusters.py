@@ -10,10 +10,15 @@ from scipy.spatial import ConvexHull
 
 from shapefill.geometry.arrays import Array, Points
 from shapefill.geometry.planes import Plane
-from shapefill.geometry.transforms import build_basis, build_similarity, transform_points
+from shapefill.geometry.transforms import (
+    build_basis,
+    build_similarity,
+    transform_points,
+    transform_position,
+)
 from shapefill.segmentation.clusters import label_clusters
 from shapefill.segmentation.planes import find_planes, fit_plane
-from shapefill.segmentation.support import compute_size
+from shapefill.segmentation.support import Support, compute_size
 
 # These lengths are fractions of the range, so that they hold in any unit.
 MAX_OBJECT_SIZE = 0.8
@@ -34,14 +39,6 @@ class Tolerances(NamedTuple):
     range: float  # the median distance of the support plane's points from the sensor
     clearance: float  # the height above which a point is off the plane
     link: float  # the distance below which two points are in one cluster
-
-
-@dataclass(frozen=True, eq=False)
-class Clustering:
-    """Each cluster is an array of indices into the frame's points."""
-
-    objects: list[Array]
-    excluded: list[tuple[Array, str]]  # with the reason
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,14 +71,11 @@ class PlaneView:
         return float((self.outline @ [*(point - self.surface[0])[:2], 1]).max())
 
 
-def build_plane_view(
-    plane: Plane, points: Points, surface: Points, sensor: Array | None
-) -> PlaneView:
+def build_plane_view(support: Support, points: Points, sensor: Array | None) -> PlaneView:
+    plane = support.plane
     frame = build_similarity(build_basis(plane.normal), 1.0, np.array([0, 0, -plane.offset]))
-    local_sensor = None if sensor is None else transform_points(frame, sensor[None])[0]
-    return PlaneView(
-        transform_points(frame, points), transform_points(frame, surface), local_sensor
-    )
+    points, surface = transform_points(frame, points), transform_points(frame, support.points)
+    return PlaneView(points, surface, transform_position(frame, sensor))
 
 
 def group_indices(labels: Array) -> list[Array]:
@@ -89,8 +83,10 @@ def group_indices(labels: Array) -> list[Array]:
     return np.split(np.argsort(labels, kind="stable"), np.bincount(labels).cumsum()[:-1])
 
 
-def find_standing_clusters(view: PlaneView, tolerances: Tolerances, rng: Generator) -> Clustering:
-    """Cluster the points above the plane of `view`, and classify each cluster."""
+def find_standing_clusters(
+    view: PlaneView, tolerances: Tolerances, rng: Generator
+) -> tuple[list[Array], list[tuple[Array, str]]]:
+    """Return the indices of each object above the plane, and of other clusters with a reason."""
     points = view.points
     indices = np.flatnonzero(points[:, 2] > tolerances.clearance)
     objects, excluded = [], []
@@ -107,7 +103,7 @@ def find_standing_clusters(view: PlaneView, tolerances: Tolerances, rng: Generat
             excluded.append((indices[members], reason))
         else:
             objects.append(indices[members])
-    return Clustering(objects, excluded)
+    return objects, excluded
 
 
 def classify_cluster(cluster: Points, view: PlaneView, tolerances: Tolerances) -> str | None:

@@ -19,14 +19,12 @@ def split_foreground(frame: Frame) -> Frame:
 
     A thin strip, such as the background that a mask's border lets in, joins the nearest region.
     """
-    if (
-        frame.label_image is None
-        or frame.labels is None
-        or not (frame.shape.views and frame.labels.any())
-    ):
+    has_objects = frame.labels is not None and frame.labels.any()
+    if frame.label_image is None or not (frame.shape.views and has_objects):
         return frame
     view, is_foreground = frame.shape.views[0], frame.label_image > 0
-    points = frame.shape.points[frame.labels > 0].astype(float)
+    labels = np.array(frame.labels, int)
+    points = frame.shape.points[labels > 0].astype(float)
     pixels = view.sample_rays(points).pixels
     components = sample_image(ndimage.label(ndimage.maximum_filter(is_foreground, 3))[0], pixels)
     distance = MIN_DISTANCE * float(np.median(np.linalg.norm(points - view.position, axis=1)))
@@ -44,6 +42,5 @@ def split_foreground(frame: Frame) -> Frame:
     if len(regions) < 2:
         return frame
     image = np.searchsorted(regions, fill_mask(image * np.isin(image, regions)), side="right")
-    labels = np.zeros(len(frame.labels), int)
-    labels[frame.labels > 0] = sample_image(image, pixels)
+    labels[labels > 0] = sample_image(image, pixels)
     return replace(frame, labels=labels, label_image=image)

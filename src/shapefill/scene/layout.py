@@ -10,13 +10,17 @@ from shapefill.completion.options import Options
 from shapefill.completion.preprocessing import get_sensor
 from shapefill.errors import InputError
 from shapefill.geometry.arrays import Array, Points
-from shapefill.geometry.sampling import sample_indices
-from shapefill.geometry.shape import Shape
-from shapefill.geometry.transforms import transform_points
-from shapefill.geometry.view_selection import SAMPLE_COUNT, select_covering
+from shapefill.geometry.sampling import sample_rows
+from shapefill.geometry.shape import Shape, build_cloud
+from shapefill.geometry.views import SAMPLE_COUNT, select_covering
 from shapefill.io.frames import Frame
-from shapefill.pipelines.merging import add_view, concatenate_scans, transform_scan
-from shapefill.registration.views import POINT_COUNT, ViewCloud, register_views, validate_proximity
+from shapefill.pipelines.merging import (
+    add_view,
+    build_view_cloud,
+    concatenate_scans,
+    transform_scan,
+)
+from shapefill.registration.views import register_views, validate_proximity
 from shapefill.scene.association import Segment, associate_segments
 from shapefill.scene.foreground import BINARY_LABELS, split_foreground
 from shapefill.scene.segmentation import SceneSegmentation, segment_scene
@@ -54,33 +58,19 @@ class Layout:
             frame = self.frames[frame_index]
             members = [segment for segment in segments if segment.frame_index == frame_index]
             indices = np.concatenate([segment.indices for segment in members])
-            indices = indices[
-                sample_indices(len(indices), MAX_SCAN_POINTS // len(frame_indices), rng)
-            ]
+            indices = sample_rows(indices, MAX_SCAN_POINTS // len(frame_indices), rng)
             labels = [segment.label or 0 for segment in members]
             mask = None if frame.label_image is None else np.isin(frame.label_image, labels)
-            parts.append(
-                replace(
-                    frame.shape,
-                    points=frame.shape.points[indices],
-                    faces=None,
-                    texture=None,
-                    image=None,
-                    skipped=0,
-                    fields={name: values[indices] for name, values in frame.shape.fields.items()},
-                    sensor=members[0].sensor,
-                    views=tuple(replace(view, mask=mask) for view in frame.shape.views),
-                )
-            )
-        scan, support = concatenate_scans(parts), self.support
+            views = tuple(replace(view, mask=mask) for view in frame.shape.views)
+            part = build_cloud(frame.shape, frame.shape.points[indices], indices)
+            parts.append(replace(part, sensor=members[0].sensor, views=views))
+        scan = replace(concatenate_scans(parts), image=None, skipped=0)
+        if self.support is None:
+            return scan
         # An object of the mask may stand on a lower surface, and must not be clipped.
-        if (
-            support
-            and np.median(support.plane.compute_heights(scan.points))
-            > -CLEARANCE_NOISES * support.noise
-        ):
-            return replace(scan, support_plane=support.plane)
-        return scan
+        plane, clearance = self.support.plane, CLEARANCE_NOISES * self.support.noise
+        is_above = np.median(plane.compute_heights(scan.points)) > -clearance
+        return replace(scan, support_plane=plane) if is_above else scan
 
 
 def build_layout(frames: list[Frame], options: Options) -> Layout:
@@ -88,12 +78,7 @@ def build_layout(frames: list[Frame], options: Options) -> Layout:
     if len(frames) > 1 and options.sensor is not None:
         raise InputError("each frame has its own camera position; omit `sensor`")
     mask_labels = sorted({label for frame in frames for label in frame.mask_labels})
-    measured_labels = {
-        label
-        for frame in frames
-        if frame.labels is not None
-        for label in np.unique(frame.labels).tolist()
-    }
+    measured_labels = set().union(*(np.unique(f.labels) for f in frames if f.labels is not None))
     frames, segmentations = select_key_frames(frames), list[SceneSegmentation]()
     has_instance_masks = bool(mask_labels)
     if mask_labels in BINARY_LABELS:
@@ -104,30 +89,27 @@ def build_layout(frames: list[Frame], options: Options) -> Layout:
         options.progress("segmenting", len(segmentations) / len(frames))
         shape, rng = frame.shape, np.random.default_rng(options.seed)
         sensor, view = get_sensor(shape, options), next(iter(shape.views), None)
-        segmentations.append(
-            segment_scene(shape.points, frame.labels, sensor, options.up_vector, rng, view)
-        )
+        segmented = segment_scene(shape.points, frame.labels, sensor, options.up_vector, rng, view)
+        segmentations.append(segmented)
     if not any(segmentation.objects for segmentation in segmentations):
         raise InputError(describe_empty_frame(frames[0], segmentations[0], options))
 
     corrections = [np.eye(4)]
     if len(frames) > 1:
         options.progress("registering", 0)
-        frames = [replace(frame, shape=add_view(frame.shape)) for frame in frames]
-        clouds = list(map(build_view_cloud, frames, segmentations, strict=True))
+        shapes = [add_view(frame.shape) for frame in frames]
+        masks = map(mask_objects, shapes, segmentations, strict=True)
+        clouds = list(map(build_view_cloud, shapes, masks, strict=True))
         corrections = register_views(clouds, [frame.title for frame in frames])
-        frames = [
-            replace(f, shape=transform_scan(f.shape, c))
-            for f, c in zip(frames, corrections, strict=True)
-        ]
+        shapes = list(map(transform_scan, shapes, corrections, strict=True))
+        frames = [replace(frame, shape=shape) for frame, shape in zip(frames, shapes, strict=True)]
     segments = list(map(list_segments, range(len(frames)), frames, segmentations, strict=True))
     objects = associate_segments(segments)
     for members in objects.values():
-        validate_proximity(
-            [one.sample for one in members], [frames[one.frame_index].title for one in members]
-        )
+        titles = [frames[segment.frame_index].title for segment in members]
+        validate_proximity([segment.sample for segment in members], titles)
 
-    points = frames[0].shape.points
+    points, viewpoint = frames[0].shape.points, segmentations[0].viewpoint
     excluded = [
         ExcludedCluster(label, reason, len(indices), compute_center(points[indices]))
         for label, indices, reason in segmentations[0].excluded
@@ -135,15 +117,10 @@ def build_layout(frames: list[Frame], options: Options) -> Layout:
     listed = {segment.label for members in objects.values() for segment in members}
     listed |= {cluster.label for cluster in excluded}
     reasons = ("it has no valid depth", "no key frame shows it as an object")
-    excluded += [
-        ExcludedCluster(n, reasons[n in measured_labels], 0, None)
-        for n in mask_labels
-        if n not in listed
-    ]
-    support = merge_supports([one.support for one in segmentations], corrections)
-    return Layout(
-        frames, objects, support, segmentations[0].viewpoint, excluded, has_instance_masks
-    )
+    for label in sorted(set(mask_labels) - listed):
+        excluded.append(ExcludedCluster(label, reasons[label in measured_labels], 0, None))
+    support = merge_supports([segmentation.support for segmentation in segmentations], corrections)
+    return Layout(frames, objects, support, viewpoint, excluded, has_instance_masks)
 
 
 def describe_empty_frame(frame: Frame, segmentation: SceneSegmentation, options: Options) -> str:
@@ -155,64 +132,39 @@ def describe_empty_frame(frame: Frame, segmentation: SceneSegmentation, options:
     return "the frame is empty: no object stands on its support plane"
 
 
-def sample_rows(points: Points, indices: Array, count: int) -> Points:
-    return points[indices[sample_indices(len(indices), count, np.random.default_rng(0))]].astype(
-        float
-    )
-
-
 def select_key_frames(frames: list[Frame]) -> list[Frame]:
     """Return the first frame, and those that show the most of the objects from the most sides."""
     if len(frames) <= MAX_KEY_FRAME_COUNT:
         return frames
-    clouds = [
-        sample_rows(
-            f.shape.points,
-            np.arange(len(f.shape.points)) if f.labels is None else np.flatnonzero(f.labels),
-            SAMPLE_COUNT,
-        )
-        for f in frames
-    ]
+    parts = (f.shape.points if f.labels is None else f.shape.points[f.labels != 0] for f in frames)
+    clouds = [sample_rows(points, SAMPLE_COUNT).astype(float) for points in parts]
     positions = [np.asarray(frame.shape.sensor) for frame in frames]
     return [frames[index] for index in select_covering(clouds, positions, MAX_KEY_FRAME_COUNT)]
 
 
-def build_view_cloud(frame: Frame, segmentation: SceneSegmentation) -> ViewCloud:
-    is_object = np.zeros(len(frame.shape.points), bool)
+def mask_objects(shape: Shape, segmentation: SceneSegmentation) -> Array:
+    is_object = np.zeros(len(shape.points), bool)
     for indices in segmentation.objects.values():
         is_object[indices] = True
-    points, background = (
-        sample_rows(frame.shape.points, np.flatnonzero(mask), 4 * POINT_COUNT)
-        for mask in (is_object, ~is_object)
-    )
-    return ViewCloud(points, background, next(iter(frame.shape.views), None))
+    return is_object
 
 
 def list_segments(frame_index: int, frame: Frame, segmentation: SceneSegmentation) -> list[Segment]:
     sensor = frame.shape.sensor if frame.is_posed else segmentation.viewpoint.sensor
-    return [
-        Segment(
-            frame_index,
-            None if frame.labels is None else label,
-            indices,
-            sample_rows(frame.shape.points, indices, SAMPLE_COUNT),
-            sensor,
-        )
-        for label, indices in segmentation.objects.items()
-    ]
+    segments = []
+    for label, indices in segmentation.objects.items():
+        sample = frame.shape.points[sample_rows(indices, SAMPLE_COUNT)].astype(float)
+        mask_label = None if frame.labels is None else label
+        segments.append(Segment(frame_index, mask_label, indices, sample, sensor))
+    return segments
 
 
 def merge_supports(
     supports: Sequence[Support | None], corrections: Sequence[Array]
 ) -> Support | None:
     """Return the plane that most frames found, fitted to the points of all those frames."""
-    moved = [
-        Support(
-            support.plane.transform(matrix), transform_points(matrix, support.points), support.noise
-        )
-        for support, matrix in zip(supports, corrections, strict=True)
-        if support
-    ]
+    pairs = zip(supports, corrections, strict=True)
+    moved = [support.transform(matrix) for support, matrix in pairs if support]
     if len(moved) < 2:
         return next(iter(moved), None)
 

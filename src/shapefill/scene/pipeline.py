@@ -29,9 +29,8 @@ from shapefill.priors.registry import (
 )
 from shapefill.progress import Progress, ignore_progress
 from shapefill.scene.association import Segment
-from shapefill.scene.equilibrium import extend_underside
+from shapefill.scene.constraints import extend_underside, group_coincident, resolve_overlaps
 from shapefill.scene.layout import ExcludedCluster, Layout, build_layout, compute_center
-from shapefill.scene.overlaps import group_coincident, resolve_overlaps
 from shapefill.scene.result import Scene
 
 MAX_GROUND_CLEARANCE = 0.5  # of an object's height
@@ -130,7 +129,7 @@ def complete_layout(layout: Layout, prior: Prior, options: Options) -> Scene:
     predictions = predict_objects(layout.objects, layout, backend, options, exclude)
     if not layout.has_instance_masks:
         # An occluder, for example, can cut the view of one object into several clusters.
-        groups = group_coincident({n: one.get_points() for n, one in predictions.items()})
+        groups = group_coincident({n: item.get_points() for n, item in predictions.items()})
         merged = {g[0]: [s for n in g for s in predictions.pop(n).segments] for g in groups}
         predictions |= predict_objects(merged, layout, backend, options, exclude)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numpy.random import Generator
@@ -16,8 +17,7 @@ from shapefill.scene.clusters import (
     find_standing_clusters,
     group_indices,
 )
-from shapefill.scene.contacts import label_touching_objects
-from shapefill.scene.fragments import MIN_OBJECT_SIZE, merge_fragments
+from shapefill.scene.regrouping import MIN_OBJECT_SIZE, label_touching_objects, merge_fragments
 from shapefill.segmentation.planes import fit_plane
 from shapefill.segmentation.support import (
     CLEARANCE_NOISES,
@@ -62,26 +62,17 @@ def segment_scene(
 ) -> SceneSegmentation:
     """Find the support plane of a frame and, unless `labels` gives them, the objects on it.
 
-    Parameters
-    ----------
-    points
-        (n, 3) coordinates in any unit.
-    labels
-        (n,) the object of each point, with 0 for the background.
-    sensor, up
-        The (3,) position of the sensor and the (3,) unit up vector, where they are known.
-    view
-        The frame's depth image, if it has one.
+    The (n, 3) `points` are in any unit, and the (n,) `labels` are 0 for the background. The (3,)
+    `sensor` position, the unit vector `up` and the frame's depth `view` are None if unknown.
     """
     points = points.astype(float, copy=False)
     sample = sample_points(points, SAMPLE_SIZE, rng)
     viewpoint = estimate_viewpoint(sample, sensor, up, view)
     if labels is not None:
         return segment_by_labels(points, labels, viewpoint, rng)
-    tolerance = PLANE_TOLERANCE * float(np.median(viewpoint.compute_ranges(sample)))
-    support = select_support(
-        sample, tolerance, viewpoint, rng, lambda one: score_clusters(one, sample, viewpoint, rng)
-    )
+    compute_score = partial(score_clusters, sample=sample, viewpoint=viewpoint, rng=rng)
+    tolerance = PLANE_TOLERANCE * viewpoint.compute_range(sample)
+    support = select_support(sample, tolerance, viewpoint, rng, compute_score)
     if support is None:
         return SceneSegmentation(viewpoint, None, {}, [])
     return segment_by_clustering(points, support, viewpoint, rng)
@@ -89,15 +80,13 @@ def segment_scene(
 
 def score_clusters(support: Support, sample: Points, viewpoint: Viewpoint, rng: Generator) -> float:
     """Return a score that grows with the number and size of the clusters on `support`."""
-    scale = float(np.median(viewpoint.compute_ranges(support.points)))
+    scale = viewpoint.compute_range(support.points)
     clearance = max(PLANE_TOLERANCE * scale, 3 * support.noise)
     tolerances = Tolerances(scale, clearance, max(3 * estimate_spacing(sample), 2 * clearance))
-    view = build_plane_view(support.plane, sample, support.points, viewpoint.sensor)
-    return 1 + sum(
-        len(members) ** 0.5
-        for members in find_standing_clusters(view, tolerances, rng).objects
-        if view.points[members, 2].min() < clearance + tolerances.link
-    )
+    view = build_plane_view(support, sample, viewpoint.sensor)
+    objects = find_standing_clusters(view, tolerances, rng)[0]
+    max_base = clearance + tolerances.link
+    return 1 + sum(len(rows) ** 0.5 for rows in objects if view.points[rows, 2].min() < max_base)
 
 
 def segment_by_labels(
@@ -121,7 +110,7 @@ def segment_by_labels(
 
 def is_large_plane(points: Points, viewpoint: Viewpoint) -> bool:
     """Return whether a label's `points` are a table or a wall, and not an object."""
-    scale = float(np.median(viewpoint.compute_ranges(points)))
+    scale = viewpoint.compute_range(points)
     if viewpoint.sensor is None or len(points) < OBJECT_SAMPLE_SIZE:
         return False
     is_flat = np.abs(fit_plane(points).compute_heights(points)) < 2 * CLEARANCE_RANGES * scale
@@ -131,26 +120,19 @@ def is_large_plane(points: Points, viewpoint: Viewpoint) -> bool:
 def segment_by_clustering(
     points: Points, support: Support, viewpoint: Viewpoint, rng: Generator
 ) -> SceneSegmentation:
-    scale = float(np.median(viewpoint.compute_ranges(support.points)))
+    scale = viewpoint.compute_range(support.points)
     clearance = max(CLEARANCE_NOISES * support.noise, CLEARANCE_RANGES * scale)
-    view = build_plane_view(support.plane, points, support.points, viewpoint.sensor)
-    link = max(
-        LINK_NOISES * support.noise,
-        LINK_SPACINGS * estimate_dense_spacing(points, support.points),
-        LINK_RANGES * scale,
-    )
+    view = build_plane_view(support, points, viewpoint.sensor)
+    tree = KDTree(points, leafsize=64, balanced_tree=False, compact_nodes=False)
+    spacing = float(np.median(tree.query(support.points[:500], [9])[0]) * np.sqrt(np.pi / 8))
+    link = max(LINK_NOISES * support.noise, LINK_SPACINGS * spacing, LINK_RANGES * scale)
     tolerances = Tolerances(scale, clearance, link)
-    clustering = find_standing_clusters(view, tolerances, rng)
-    objects = clustering.objects
+    objects, clusters = find_standing_clusters(view, tolerances, rng)
     if view.sensor is not None:  # it orients the normals
-        objects = [
-            members[part]
-            for members in objects
-            for part in group_indices(
-                label_touching_objects(view.points[members], view.sensor, link)
-            )
-        ]
-    clusters = clustering.excluded + [
+        labels = [label_touching_objects(view.points[rows], view.sensor, link) for rows in objects]
+        pairs = zip(objects, map(group_indices, labels), strict=True)
+        objects = [rows[part] for rows, parts in pairs for part in parts]
+    clusters += [
         (members, "" if compute_size(points[members]) > MIN_OBJECT_SIZE * link else UNDERSIZED)
         for members in merge_fragments(view, objects, tolerances)
     ]
@@ -158,9 +140,3 @@ def segment_by_clustering(
     objects = [np.sort(members) for members, reason in clusters if not reason]
     excluded = [(None, members, reason) for members, reason in clusters if reason]
     return SceneSegmentation(viewpoint, support, dict(enumerate(objects, 1)), excluded)
-
-
-def estimate_dense_spacing(points: Points, queries: Points) -> float:
-    """Return the typical spacing of (n, 3) `points` around those of them that are `queries`."""
-    tree = KDTree(points, leafsize=64, balanced_tree=False, compact_nodes=False)
-    return float(np.median(tree.query(queries[:500], [9])[0]) * np.sqrt(np.pi / 8))

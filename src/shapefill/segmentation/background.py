@@ -71,49 +71,25 @@ def find_background_planes(
     """Return the floor and the walls of a scan, the largest first.
 
     A table top or a pair of wings also bounds a scan. A background differs by extending around the
-    rest of the scan, by being filled and by having no rim.
-
-    Parameters
-    ----------
-    points
-        (n, 3) evenly distributed points with an RMS radius of 1.
-    up, sensor
-        The (3,) direction and position, where known.
+    rest of the scan, by being filled and by having no rim. The (n, 3) `points` are evenly
+    distributed, at an RMS radius of 1. `up` and `sensor` are (3,), where known.
     """
     has_hints = up is not None or sensor is not None
     min_score = 0 if has_hints else MIN_SCORE_WITHOUT_HINTS
     certain_margin = CERTAIN_MARGIN if has_hints else CERTAIN_MARGIN_WITHOUT_HINTS
-    return [
-        candidate
-        for candidate, features in describe_candidates(points, up, sensor, rng)
-        if sum(weight * features[name] for name, weight in WEIGHTS.items()) > min_score
-        or (
-            features["low_margin"] > np.tanh(MARGIN_GAIN * certain_margin)
-            and features["body_fraction"] > MIN_CERTAIN_BODY_FRACTION
-        )
-    ]
+    planes = []
+    for candidate, features in describe_candidates(points, up, sensor, rng):
+        score = sum(weight * features[name] for name, weight in WEIGHTS.items())
+        is_wide = features["low_margin"] > np.tanh(MARGIN_GAIN * certain_margin)
+        if score > min_score or (is_wide and features["body_fraction"] > MIN_CERTAIN_BODY_FRACTION):
+            planes.append(candidate)
+    return planes
 
 
 def describe_candidates(
     points: Points, up: Array | None, sensor: Array | None, rng: Generator
 ) -> list[tuple[BackgroundPlane, dict[str, float]]]:
     """Return each large plane that has nothing behind it, with its features."""
-    candidates = find_boundary_planes(points, up, sensor, rng)
-    described = []
-    for candidate in candidates:
-        features = compute_plane_features(points, candidate, candidates)
-        if features is not None:
-            hints = {
-                "is_level": float(up is not None and candidate.is_floor),
-                "faces_sensor": float(sensor is not None),
-            }
-            described.append((candidate, features | hints))
-    return described
-
-
-def find_boundary_planes(
-    points: Points, up: Array | None, sensor: Array | None, rng: Generator
-) -> list[BackgroundPlane]:
     boundaries = []
     for plane in find_planes(points, TOLERANCE, rng):
         heights = plane.compute_heights(points)
@@ -128,7 +104,13 @@ def find_boundary_planes(
             deviation = 1.48 * float(np.median(np.abs(residuals)))
             thickness = max(MIN_THICKNESS, THICKNESS_DEVIATIONS * deviation)
             boundaries.append(BackgroundPlane(plane, thickness, bool(cosine > MIN_LEVEL_COSINE)))
-    return boundaries
+    described = []
+    for candidate in boundaries:
+        if features := compute_plane_features(points, candidate, boundaries):
+            features["is_level"] = float(up is not None and candidate.is_floor)
+            features["faces_sensor"] = float(sensor is not None)
+            described.append((candidate, features))
+    return described
 
 
 def compute_plane_features(

@@ -4,6 +4,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from shapefill.geometry.arrays import Points
+from shapefill.geometry.planes import fit_patches
 
 MIN_DEVIATION = 0.02  # the RMS distance from a line or a plane, in the scan's RMS radii
 MAX_THICKNESS, PATCH_POINT_COUNT, PATCH_COUNT = 0.39, 64, 300
@@ -19,15 +20,10 @@ def describe_degeneracy(points: Points, allows_plane: bool = False) -> str | Non
         return "it is only a line"
     if deviations[2] < MIN_DEVIATION and not allows_plane:
         return "it is only a plane"
+    # A patch's least variance over its greatest is 0 on a plane, and near 1 in a volume.
+    neighbors = KDTree(points).query(points[:PATCH_COUNT], min(PATCH_POINT_COUNT, len(points)))[1]
+    variances = fit_patches(points[neighbors])[1]
     # The patches of a sparse scan span several surfaces, and so are thicker.
-    if compute_thickness(points) > MAX_THICKNESS + 6 / len(points):
+    if np.median(variances[:, 0] / variances[:, 2]) > MAX_THICKNESS + 6 / len(points):
         return "its points fill a volume, like noise, and do not lie on a surface"
     return None
-
-
-def compute_thickness(points: Points) -> float:
-    """Return a patch's least variance over its greatest: 0 on a plane, and near 1 in a volume."""
-    neighbors = KDTree(points).query(points[:PATCH_COUNT], min(PATCH_POINT_COUNT, len(points)))[1]
-    patches = points[neighbors] - points[neighbors].mean(axis=1, keepdims=True)
-    variances = np.linalg.eigvalsh(patches.mT @ patches)
-    return float(np.median(variances[:, 0] / variances[:, 2]))

@@ -9,19 +9,26 @@ from scipy import ndimage
 from scipy.spatial import KDTree
 
 from shapefill.geometry.arrays import Array, Points
+from shapefill.geometry.distances import compute_radii
 from shapefill.geometry.planes import Plane
-from shapefill.geometry.sampling import downsample_by_voxel, estimate_spacing
-from shapefill.geometry.transforms import compute_principal_frame, get_scale, transform_points
+from shapefill.geometry.sampling import downsample_by_voxel, estimate_spacing, remove_duplicates
+from shapefill.geometry.transforms import (
+    compute_principal_frame,
+    get_rotation,
+    get_scale,
+    transform_points,
+    transform_position,
+)
 from shapefill.segmentation.background import (
     MIN_OBJECT_POINTS,
     BackgroundPlane,
     find_background_planes,
     mask_foreground,
 )
-from shapefill.segmentation.mask_border import mask_border_points
 from shapefill.segmentation.outliers import (
     estimate_radius,
     find_attached_clusters,
+    mask_border_points,
     mask_isolated,
     select_core,
     split_clusters,
@@ -32,7 +39,7 @@ SAMPLE_SIZE = 20_000
 PLANE_VOXEL_SIZE = 0.04
 MAX_RANGE = 12
 MIN_SECOND_OBJECT_AREA = 0.3  # of the first object's
-MIN_OBJECT_GAP, MIN_GAP_ON_FLOOR = 1.0, 0.4  # occlusion also splits a scan, except near a floor
+MIN_OBJECT_DISTANCE, MIN_DISTANCE_ON_FLOOR = 1.0, 0.4  # occlusion splits a scan less near a floor
 MIN_OBJECT_ASPECT = 0.2  # a thinner cluster is a part, such as a leg
 MIN_CENTER_DISTANCE = 1.75  # over the sum of two clusters' radii; for objects that nearly touch
 MAX_STACKED_COSINE = 0.7  # a cluster above another is a part of it, such as a seat above a base
@@ -42,35 +49,21 @@ MIN_NORMAL, FAR_DISTANCE = 0.1, 1000  # a shorter mean normal is that of a nearl
 
 @dataclass(frozen=True, eq=False)
 class Segmentation:
-    """Which points of a scan belong to its object. Everything is in the scan's frame.
+    """Which points of a scan belong to its object. Everything is in the scan's frame."""
 
-    Attributes
-    ----------
-    points
-        (n, 3) a sample of the object's points, in random order.
-    outliers
-        (m, 3) the rejected points of that sample, other than those on `planes`.
-    planes
-        The floor and the walls.
-    object_count
-        The number of separate objects; `points` holds all of them.
-    support_plane
-        The plane under the object, if a view shows it outside the scan.
-    """
-
-    points: Points
-    outliers: Points
-    planes: list[BackgroundPlane]
-    object_count: int = 1
-    support_plane: Plane | None = None
+    points: Points  # (n, 3) a sample of the object's points, in random order
+    outliers: Points  # (m, 3) the rejected points of that sample, other than those on `planes`
+    planes: list[BackgroundPlane]  # the floor and the walls
+    object_count: int = 1  # the number of separate objects; `points` holds all of them
+    support_plane: Plane | None = None  # under the object, if a view shows it outside the scan
 
     @property
     def floor(self) -> Plane | None:
         return next((plane for plane, _, is_floor in self.planes if is_floor), self.support_plane)
 
     @cached_property
-    def neighborhood(self) -> tuple[Array, Array, Array]:
-        """The (4, 4) transform to a grid, and its masks near `points` and near `outliers`."""
+    def neighborhood(self) -> tuple[Array, Array]:
+        """The (4, 4) transform to a grid, and its voxels near `points` without only `outliers`."""
         to_grid = compute_principal_frame(self.points)
         local = transform_points(to_grid, self.points)
         voxel_size = max(np.ptp(local, axis=0).max() / MASK_GRID_SIZE, 2 * estimate_spacing(local))
@@ -80,20 +73,16 @@ class Segmentation:
         masks = np.zeros((2, *shape), bool)
         for mask, points in zip(masks, (self.points, self.outliers), strict=True):
             mask.flat[find_voxels(points, to_grid, mask)] = True
-        return to_grid, ndimage.maximum_filter(masks[0], 3), masks[1] & ~masks[0]
+        return to_grid, ndimage.maximum_filter(masks[0], 3) & (masks[0] | ~masks[1])
 
     def mask_inliers(self, points: Points) -> Array:
         """Return the (n,) mask of the (n, 3) scan `points` that belong to the object."""
-        to_grid, is_near_object, has_only_outliers = self.neighborhood
-        is_object = is_near_object & ~has_only_outliers
-        chunks = np.array_split(points, 1 + len(points) // 200_000)
-        return np.concatenate(
-            [
-                is_object.flat[find_voxels(chunk, to_grid, is_object)]
-                & mask_foreground(chunk, self.planes)
-                for chunk in chunks
-            ]
-        )
+        to_grid, is_object = self.neighborhood
+        masks = []
+        for chunk in np.array_split(points, 1 + len(points) // 200_000):
+            is_near = is_object.flat[find_voxels(chunk, to_grid, is_object)]
+            masks.append(is_near & mask_foreground(chunk, self.planes))
+        return np.concatenate(masks)
 
 
 def find_voxels(points: Points, to_grid: Array, grid: Array) -> Array:
@@ -111,21 +100,12 @@ def segment_object(
     mean_normal: Array | None = None,
     has_only_parts: bool = False,
 ) -> Segmentation:
-    """Separate the object from its clutter.
+    """Separate the object from its clutter, in (n, 3) float64 `points` in random order.
 
-    Parameters
-    ----------
-    points
-        (n, 3) float64 scan points in random order.
-    up, sensor
-        The (3,) direction and position, where known.
-    has_background
-        Whether the scan may include a floor or a wall.
-    mean_normal
-        The (3,) mean of a mesh's outward normals. Like a sensor, it tells a floor, which faces
-        the object, from a table top, which faces away from the legs.
-    has_only_parts
-        Whether every cluster is known to belong to the object.
+    `up` and `sensor` are (3,), where known. `has_background` allows a floor or a wall, and
+    `has_only_parts` states that every cluster belongs to the object. Like a sensor, the (3,)
+    `mean_normal` of a mesh tells a floor, which faces the object, from a table top, which faces
+    away from the legs.
     """
     sample = select_sample(points)
     planes = []
@@ -147,24 +127,21 @@ def segment_object(
     if has_only_parts:
         return Segmentation(sample[is_object], sample[~is_object], planes)
     labels, clusters = split_clusters(transform_points(to_local, sample[is_object]))
-    is_object[is_object] = np.isin(labels, find_attached_clusters(clusters) + find_large(clusters))
-    if has_floor := any(plane.is_floor for plane in planes):
-        up = next(plane.normal for plane, _, is_floor in planes if is_floor)
-    local_up = None if up is None else to_local[:3, :3] @ up / get_scale(to_local)
-    object_count = count_objects(
-        clusters, local_up, MIN_GAP_ON_FLOOR if has_floor else MIN_OBJECT_GAP
-    )
+    kept = find_attached_clusters(clusters) + find_large_clusters(clusters)
+    is_object[is_object] = np.isin(labels, kept)
+    floor = next((plane for plane, _, is_floor in planes if is_floor), None)
+    up, distance = (floor.normal, MIN_DISTANCE_ON_FLOOR) if floor else (up, MIN_OBJECT_DISTANCE)
+    local_up = None if up is None else get_rotation(to_local) @ up
+    object_count = count_objects(clusters, local_up, distance)
     return Segmentation(sample[is_object], sample[~is_object], planes, object_count)
 
 
 def select_sample(points: Points) -> Points:
     """Return up to `SAMPLE_SIZE` distinct `points`, without those far outside the scan."""
-    sample = points[:SAMPLE_SIZE]
-    sample = sample[np.sort(np.unique(sample, axis=0, return_index=True)[1])]
+    sample = remove_duplicates(points[:SAMPLE_SIZE])
     if len(sample) < MIN_OBJECT_POINTS:
         return sample
-    distances = np.linalg.norm(sample - np.median(sample, axis=0), axis=1)
-    return sample[distances <= MAX_RANGE * estimate_radius(sample)]
+    return sample[compute_radii(sample) <= MAX_RANGE * estimate_radius(sample)]
 
 
 def normalize_for_planes(points: Points) -> tuple[Array, Points]:
@@ -176,26 +153,19 @@ def normalize_for_planes(points: Points) -> tuple[Array, Points]:
 
 
 def find_planes_in_scan_frame(
-    points: Points,
-    up: Array | None,
-    sensor: Array | None,
-    rng: Generator,
+    points: Points, up: Array | None, sensor: Array | None, rng: Generator
 ) -> list[BackgroundPlane]:
-    to_local, even = normalize_for_planes(points)
+    to_local, local = normalize_for_planes(points)
     to_scan, scale = np.linalg.inv(to_local), float(get_scale(to_local))
-    planes = find_background_planes(
-        even,
-        None if up is None else to_local[:3, :3] @ up / scale,
-        None if sensor is None else transform_points(to_local, sensor[None])[0],
-        rng,
-    )
+    local_up = None if up is None else to_local[:3, :3] @ up / scale
+    planes = find_background_planes(local, local_up, transform_position(to_local, sensor), rng)
     return [
         BackgroundPlane(plane.transform(to_scan), thickness / scale, is_floor)
         for plane, thickness, is_floor in planes
     ]
 
 
-def find_large(clusters: list[Points]) -> list[int]:
+def find_large_clusters(clusters: list[Points]) -> list[int]:
     """Return the indices of the `clusters` whose area could be that of a whole object."""
     min_size = max(MIN_SECOND_OBJECT_AREA * len(clusters[0]), MIN_OBJECT_POINTS)
     return [index for index, cluster in enumerate(clusters) if len(cluster) >= min_size]
@@ -206,26 +176,27 @@ def is_thin(cluster: Points) -> bool:
     return bool(deviations[1] < MIN_OBJECT_ASPECT * deviations[0])
 
 
-def count_objects(clusters: list[Points], up: Array | None, min_gap: float) -> int:
+def count_objects(clusters: list[Points], up: Array | None, min_distance: float) -> int:
     """Return 1 plus the number of large `clusters` that lie well apart from the others."""
-    large = [index for index in find_large(clusters) if not index or not is_thin(clusters[index])]
+    large = [i for i in find_large_clusters(clusters) if not i or not is_thin(clusters[i])]
     if len(large) < 2:
         return 1
     radii = {index: np.sqrt(clusters[index].var(axis=0).sum()) for index in large}
-    max_gap = min_gap * max(radii.values())
+    limit = min_distance * max(radii.values())
     remaining = {index: cluster for index, cluster in enumerate(clusters) if index and len(cluster)}
     body, merged, count = clusters[0], [0], 1
     while len(merged) < len(large):
         tree = KDTree(body)
-        gaps = {index: tree.query(cluster)[0].min() for index, cluster in remaining.items()}
+        distances = {index: tree.query(cluster)[0].min() for index, cluster in remaining.items()}
         # A small cluster is merged only if it is near, and can then bridge two large ones.
-        index = min((i for i in gaps if i in large or gaps[i] < max_gap), key=gaps.__getitem__)
+        candidates = (i for i in distances if i in large or distances[i] < limit)
+        index = min(candidates, key=distances.__getitem__)
         if index in large:
             offsets = [clusters[index].mean(axis=0) - clusters[i].mean(axis=0) for i in merged]
             ratios = np.linalg.norm(offsets, axis=1) / [radii[index] + radii[i] for i in merged]
             offset = offsets[ratios.argmin()]
             cosine = 0 if up is None else abs(offset @ up) / np.linalg.norm(offset)
-            is_apart = gaps[index] > max_gap or ratios.min() > MIN_CENTER_DISTANCE
+            is_apart = distances[index] > limit or ratios.min() > MIN_CENTER_DISTANCE
             count += is_apart and cosine < MAX_STACKED_COSINE
             merged.append(index)
         body = np.concatenate([body, remaining.pop(index)])

@@ -1,10 +1,13 @@
-"""Detection of isolated points and of clusters that are detached from an object."""
+"""Detection of isolated points, detached clusters and the background at a mask's border."""
 
 import numpy as np
+from scipy import ndimage
 from scipy.spatial import KDTree
 
 from shapefill.geometry.arrays import Array, Points
+from shapefill.geometry.distances import compute_radii
 from shapefill.geometry.sampling import downsample_by_voxel, estimate_spacing
+from shapefill.geometry.transforms import build_basis
 from shapefill.segmentation.clusters import label_clusters
 
 # Lengths are in the object's RMS radii.
@@ -15,11 +18,17 @@ LINK_DISTANCE, LINK_SPACINGS = 0.15, 3.5
 BASE_DISTANCE, DISTANCE_PER_AREA = 0.3, 10.0  # a cluster may be detached by more, the larger it is
 BOUNDING_MARGIN = 1.25  # an occluded part, such as a far leg, is inside the bounding sphere
 MAX_CLUSTERS = 64
+MIN_PIXEL_SIZE, MAX_PIXEL_SIZE = 0.025, 0.06  # a sparser scan has no measurable silhouette
+BORDER_WIDTH = 0.06
+MIN_DEPTH_JUMP = 0.35
+MIN_SENSOR_DISTANCE = 2.0
+MAX_HIDDEN_FRACTION = 0.15  # a scan with more has several viewpoints
+MAX_MAP_SIZE = 512
 
 
 def select_core(points: Points, radius_factor: float = 2.0) -> Points:
     """Return the `points` within `radius_factor` times the radius that holds 80% of them."""
-    distances = np.linalg.norm(points - np.median(points, axis=0), axis=1)
+    distances = compute_radii(points)
     return points[distances <= radius_factor * np.quantile(distances, 0.8)]
 
 
@@ -72,3 +81,32 @@ def find_attached_clusters(clusters: list[Points]) -> list[int]:
             return attached
         attached += added
         body = np.concatenate([clusters[index] for index in attached])
+
+
+def mask_border_points(points: Points, sensor: Array) -> Array:
+    """Return the (n,) mask of the points that are on the silhouette and well behind the object.
+
+    Those are background pixels, and mixed pixels between the object and its background. `points`
+    are (n, 3), centered on the object at an RMS radius of 1, and seen from the (3,) `sensor`.
+    """
+    distance = np.linalg.norm(sensor)
+    if distance < MIN_SENSOR_DISTANCE:
+        return np.zeros(len(points), bool)
+    x, y, z = build_basis(sensor) @ points.T
+    depths = np.maximum(distance - z, 0.1)
+    image_points = np.column_stack([x, y, 0 * z]) * (distance / depths)[:, None]
+    pixel_size = max(1.3 * estimate_spacing(image_points), MIN_PIXEL_SIZE)
+    if pixel_size > MAX_PIXEL_SIZE:
+        return np.zeros(len(points), bool)
+    width = round(BORDER_WIDTH / pixel_size)
+    pixels = (image_points[:, :2] / pixel_size).clip(-MAX_MAP_SIZE / 2, MAX_MAP_SIZE / 2)
+    indices = tuple((pixels - pixels.min(axis=0) + width + 2).astype(int).T)
+    depth_map = np.full(np.max(indices, axis=1) + width + 3, np.inf)
+    np.minimum.at(depth_map, indices, depths)
+    if np.mean(depths > depth_map[indices] + MIN_DEPTH_JUMP) > MAX_HIDDEN_FRACTION:
+        return np.zeros(len(points), bool)
+    silhouette = ndimage.binary_closing(np.isfinite(depth_map), np.ones((3, 3)))
+    is_interior = ndimage.minimum_filter(silhouette, 2 * width + 1)[indices]
+    nearest_depths = ndimage.minimum_filter(depth_map, 2 * width + 1)[indices]
+    is_behind = depths > nearest_depths + MIN_DEPTH_JUMP
+    return is_behind & ~is_interior

@@ -5,8 +5,8 @@ from numpy.random import Generator
 from scipy.spatial import KDTree
 
 from shapefill.geometry.arrays import Array, Points
-from shapefill.geometry.planes import Plane
-from shapefill.geometry.sampling import sample_indices
+from shapefill.geometry.planes import Plane, fit_patches
+from shapefill.geometry.sampling import sample_rows
 
 HYPOTHESIS_COUNT = 400
 SCORED_POINT_COUNT = 1500
@@ -18,8 +18,7 @@ MIN_LEVEL_COSINE = np.cos(np.radians(10))
 
 def fit_plane(points: Points) -> Plane:
     """Return the least-squares plane of (n, 3) `points`. The sign of its normal is arbitrary."""
-    center = points.mean(axis=0)
-    normal = np.linalg.eigh((points - center).T @ (points - center))[1][:, 0]
+    center, _, normal = fit_patches(points)
     return Plane(normal, float(center @ normal))
 
 
@@ -33,17 +32,11 @@ def find_planes(
 ) -> list[Plane]:
     """Return up to `max_count` planes, by descending number of points.
 
-    Parameters
-    ----------
-    points
-        (n, 3) coordinates. Each plane's points are excluded from the later planes.
-    tolerance
-        The maximum distance of a point from its plane.
-    up
-        If given, only planes within 10° of level are found, and their normals point up.
-        Otherwise each normal points towards the centroid of `points`.
+    A plane's points, those of the (n, 3) `points` within `tolerance`, are excluded from later ones.
+    With `up`, only planes within 10° of level are found, and their normals point up. Otherwise each
+    normal points towards the centroid of `points`.
     """
-    remaining = points[sample_indices(len(points), SCORED_POINT_COUNT, rng)].astype(float)
+    remaining = sample_rows(points, SCORED_POINT_COUNT, rng).astype(float)
     centroid, planes = remaining.mean(axis=0), list[Plane]()
     while len(planes) < max_count and len(remaining) >= MIN_SUPPORT:
         plane = find_largest_plane(remaining, tolerance, rng, up)

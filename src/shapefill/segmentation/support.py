@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numpy.random import Generator
@@ -9,7 +10,8 @@ from scipy.spatial import KDTree
 
 from shapefill.geometry.arrays import Array, Points
 from shapefill.geometry.planes import Plane
-from shapefill.geometry.sampling import sample_indices
+from shapefill.geometry.sampling import remove_duplicates, sample_rows
+from shapefill.geometry.transforms import transform_points
 from shapefill.segmentation.planes import find_planes, fit_plane, orient_plane
 from shapefill.segmentation.viewpoint import Viewpoint
 
@@ -30,6 +32,11 @@ class Support:
     points: Points  # a sample of its surface
     noise: float  # the standard deviation of their heights
 
+    def transform(self, matrix: Array) -> Support:
+        """Return the support after the (4, 4) rigid `matrix`."""
+        points = transform_points(matrix, self.points)
+        return Support(self.plane.transform(matrix), points, self.noise)
+
 
 def find_support(
     sample: Points, objects: list[Points], viewpoint: Viewpoint, rng: Generator
@@ -38,16 +45,9 @@ def find_support(
 
     `sample` is (n, 3) distinct points of the background, and `objects` has a sample of each object.
     """
-    tolerance = PLANE_TOLERANCE * float(
-        np.median(viewpoint.compute_ranges(np.concatenate(objects)))
-    )
-    return select_support(
-        sample,
-        tolerance,
-        viewpoint,
-        rng,
-        lambda support: score_objects(support, objects, tolerance),
-    )
+    tolerance = PLANE_TOLERANCE * viewpoint.compute_range(np.concatenate(objects))
+    compute_score = partial(score_objects, objects=objects, tolerance=tolerance)
+    return select_support(sample, tolerance, viewpoint, rng, compute_score)
 
 
 def select_support(
@@ -104,16 +104,15 @@ def score_objects(support: Support, objects: list[Points], tolerance: float) -> 
         heights = support.plane.compute_heights(points)
         if np.mean(heights < -2 * tolerance) > 0.2:
             score -= 0.5
-        else:  # a neighbor may hide the base, so a gap reduces the score gradually
-            gap = np.quantile(tree.query(points)[0], 0.1) / (compute_size(points) + tolerance)
-            score += float(np.exp(-2 * gap))
+        else:  # a neighbor may hide the base, so its distance reduces the score gradually
+            distance = np.quantile(tree.query(points)[0], 0.1) / (compute_size(points) + tolerance)
+            score += float(np.exp(-2 * distance))
     return score
 
 
 def sample_points(points: Points, count: int, rng: Generator) -> Points:
     """Return at most `count` distinct random points."""
-    sample = points[sample_indices(len(points), count, rng)]
-    return sample[np.sort(np.unique(sample, axis=0, return_index=True)[1])]
+    return remove_duplicates(sample_rows(points, count, rng))
 
 
 def mask_off_support(points: Points, support: Support) -> Array:

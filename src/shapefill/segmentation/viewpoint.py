@@ -6,6 +6,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from shapefill.geometry.arrays import Array, Points
+from shapefill.geometry.distances import compute_radii
 from shapefill.geometry.views import View
 from shapefill.segmentation.planes import find_planes
 
@@ -20,12 +21,11 @@ class Viewpoint:
     up: Array  # (3,) unit vector
     is_up_known: bool  # otherwise `up` is a convention, which only weights the candidate planes
 
-    def compute_ranges(self, points: Points) -> Array:
-        """Return the (n,) distances from the sensor or, without one, one equivalent constant."""
-        if self.sensor is not None:
-            return np.linalg.norm(points - self.sensor, axis=1)
-        radius = np.median(np.linalg.norm(points - np.median(points, axis=0), axis=1))
-        return np.full(len(points), RANGES_PER_RADIUS * radius)
+    def compute_range(self, points: Points) -> float:
+        """Return the median distance of `points` from the sensor, or an equivalent without one."""
+        if self.sensor is None:
+            return RANGES_PER_RADIUS * float(np.median(compute_radii(points)))
+        return float(np.median(np.linalg.norm(points - self.sensor, axis=1)))
 
 
 def estimate_viewpoint(
@@ -36,10 +36,7 @@ def estimate_viewpoint(
         sensor = np.zeros(3)
     if up is not None:
         return Viewpoint(sensor, up, is_up_known=True)
-    up, camera_up = (
-        np.array([0.0, 0.0, 1.0]),
-        -np.array([0, np.cos(CAMERA_PITCH), np.sin(CAMERA_PITCH)]),
-    )
+    up, camera_up = np.eye(3)[2], -np.array([0, np.cos(CAMERA_PITCH), np.sin(CAMERA_PITCH)])
     if view is not None:
         return Viewpoint(sensor, view.pose[:3, :3] @ camera_up, is_up_known=False)
     if sensor is not None and not sensor.any():
@@ -64,7 +61,7 @@ def is_sampled_from_origin(points: Points) -> bool:
         return False
     dispersion = compute_ray_dispersion(points)
     offsets = step * np.vstack([np.eye(3), -np.eye(3)])
-    return all(dispersion < 1.03 * compute_ray_dispersion(points - one) for one in offsets)
+    return all(dispersion < 1.03 * compute_ray_dispersion(points - offset) for offset in offsets)
 
 
 def compute_ray_dispersion(points: Points) -> float:

@@ -8,8 +8,7 @@ from numpy.random import Generator
 from shapefill.geometry.arrays import Array, Points
 from shapefill.geometry.transforms import compute_principal_frame, transform_points
 from shapefill.geometry.views import View, compute_tolerances, find_sensors
-from shapefill.segmentation.mask_border import mask_border_points
-from shapefill.segmentation.outliers import select_core
+from shapefill.segmentation.outliers import mask_border_points, select_core
 from shapefill.segmentation.support import (
     OBJECT_SAMPLE_SIZE,
     SAMPLE_SIZE,
@@ -32,9 +31,7 @@ def compute_votes(view: View, points: Points) -> Array:
     pixels, is_inside, clearances = view.sample_rays(points)
     safe_clearances = view.eroded.sample_rays(points).clearances
     is_in_mask = view.mask is None or view.sample_coverage(pixels, 2 * view.edge_width) > 0.001
-    is_off = (safe_clearances > tolerances) | (
-        ~np.asarray(is_in_mask) & (safe_clearances > -tolerances)
-    )
+    is_off = safe_clearances > np.where(is_in_mask, tolerances, -tolerances)
     return np.where(is_off & is_inside, -1, (np.abs(clearances) < tolerances) & is_in_mask)
 
 
@@ -50,10 +47,9 @@ def mask_view_outliers(points: Points, views: Sequence[View]) -> Array:
         indices = np.flatnonzero((sensors == view.position).all(axis=1))
         if len(indices) > MIN_VIEW_POINTS:
             to_local = compute_principal_frame(select_core(points[indices]))
-            local, sensor = (
-                transform_points(to_local, p) for p in (points[indices], view.position)
-            )
-            is_outlier[indices] |= mask_border_points(local, sensor[0])
+            sensor = transform_points(to_local, view.position)[0]
+            local = transform_points(to_local, points[indices])
+            is_outlier[indices] |= mask_border_points(local, sensor)
     return is_outlier
 
 

@@ -22,7 +22,9 @@ def refine_pose(registration: Registration, network: PointDenoiser, rng: Generat
     cloud, metadata = registration.cloud, registration.prior.metadata
 
     def predict_for_pose(pose: Array) -> Density:
-        scan = transform_points(np.linalg.inv(pose), cloud.even)[:CONDITIONING_POINT_COUNT]
+        scan = transform_points(np.linalg.inv(pose), cloud.uniform_points)[
+            :CONDITIONING_POINT_COUNT
+        ]
         return predict_surface_density(network, scan, np.empty((0, 3)), rng, is_pose_estimated=True)
 
     candidates = [
@@ -51,7 +53,7 @@ def find_mirror_hypotheses(registration: Registration) -> list[PoseHypothesis]:
     """Return hypotheses at the scan's own mirror plane: round templates do not fix the heading."""
     if not registration.prior.metadata.is_mirror_symmetric:
         return []
-    scan, hints = registration.cloud.even, registration.cloud.hints
+    scan, hints = registration.cloud.uniform_points, registration.cloud.hints
     pose = registration.hypotheses[0].pose
     heading = find_mirror_heading(transform_points(np.linalg.inv(pose), scan))
     if heading is None:

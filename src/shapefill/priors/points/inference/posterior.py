@@ -33,7 +33,9 @@ class PosedScan:
         self.cloud, self.to_prior, self.is_aligned = cloud, to_prior, is_aligned
         self.pose = np.eye(4) if is_aligned else np.linalg.inv(to_prior @ cloud.frame)
         self.points = transform_points(to_prior, cloud.points)
-        self.conditioning_points = transform_points(to_prior, cloud.even[:CONDITIONING_POINT_COUNT])
+        self.conditioning_points = transform_points(
+            to_prior, cloud.uniform_points[:CONDITIONING_POINT_COUNT]
+        )
         radius = np.quantile(np.linalg.norm(self.conditioning_points, axis=1), 0.9)
         if is_aligned and radius > MAX_ALIGNED_RADIUS:
             raise InputError(

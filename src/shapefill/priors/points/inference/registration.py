@@ -34,7 +34,7 @@ class Registration(NamedTuple):
     def describe_failure(self) -> str | None:
         """Return why the prior does not explain the registered scan, or None if it does."""
         error, limit = self.error, self.prior.metadata.max_error
-        if compute_sphere_error(self.cloud.even) < min(MAX_SPHERE_ERROR, error / 3):
+        if compute_sphere_error(self.cloud.uniform_points) < min(MAX_SPHERE_ERROR, error / 3):
             return "it is only a sphere, with no feature that identifies an object"
         if error > limit:
             return f"its registration error is {error:.1%} of its size; the limit is {limit:.1%}"
@@ -82,7 +82,7 @@ def register_object(scan: PreprocessedScan, prior: PointsPrior) -> Registration:
     options = resolve_pose(prior, scan.options)
 
     def register_cloud(cloud: NormalizedCloud) -> Registration:
-        hypotheses = register_scan(cloud.even, get_templates(prior), cloud.hints)
+        hypotheses = register_scan(cloud.uniform_points, get_templates(prior), cloud.hints)
         return Registration(prior, options, cloud, hypotheses)
 
     cloud = scan.cloud if options is scan.options else scan.normalize(options)

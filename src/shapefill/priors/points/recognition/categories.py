@@ -54,7 +54,7 @@ def load_weights() -> dict[str, Array]:
 def classify_cloud(cloud: NormalizedCloud) -> dict[str, float]:
     """Return the log odds of each category against all other objects."""
     up = np.array([[0, 0, cloud.hints.upright]], np.float32)
-    features = compute_features(sample_oriented_points(cloud.even)[None], up, FRAME_COUNT)
+    features = compute_features(sample_oriented_points(cloud.uniform_points)[None], up, FRAME_COUNT)
     log_odds = compute_log_odds(compute_logits(load_weights(), features))[0]
     log_odds *= min(len(cloud.points) / MIN_RELIABLE_POINTS, 1)
     return dict(zip(CLASSES[:-1], log_odds.tolist(), strict=True))

@@ -76,7 +76,9 @@ def add_estimated_sensor(cloud: NormalizedCloud, mean: Occupancy) -> NormalizedC
     if cloud.hints.sensor is not None or cloud.views:
         return cloud
     direction = mean.sensor_direction @ get_rotation(mean.frame.to_grid)
-    return replace(cloud, hints=cloud.hints._replace(sensor=estimate_sensor(cloud.even, direction)))
+    return replace(
+        cloud, hints=cloud.hints._replace(sensor=estimate_sensor(cloud.uniform_points, direction))
+    )
 
 
 def predict_ensemble(
