@@ -3,8 +3,7 @@
 import numpy as np
 import pytest
 
-from shapefill.geometry.bending import compute_chain_transforms
-from shapefill.geometry.transforms import transform_points
+from shapefill.geometry.transforms import compute_chain_transforms, transform_points
 
 
 def test_bending_keeps_joints_connected_and_the_middle_part_fixed():

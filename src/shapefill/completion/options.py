@@ -20,47 +20,21 @@ MAX_SAMPLES = 100
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Options:
-    """The keywords of `shapefill.complete`. Lengths are in the scan's units.
+    """The keywords of `shapefill.complete`. Lengths are in the scan's units."""
 
-    Attributes
-    ----------
-    method
-        "auto", the name of a paper's method, or `Nsds` settings.
-    pose
-        "auto", "aligned", or the (4, 4) pose of an earlier result.
-    up
-        An axis such as "z" or "-y", or a (3,) vector.
-    sensor
-        The (3,) position of the sensor.
-    size
-        The longest side of the complete object.
-    parts
-        The labels of the prior's parts that the scan covers.
-    points
-        The number of evenly distributed points in the result.
-    samples
-        The number of additional completions.
-    label
-        The labels of the file's segments that form the scan.
-    force
-        Whether to complete a scan that the prior does not explain.
-    seed, device, progress
-        The random seed, the torch device, and a callback of (stage, fraction).
-    """
-
-    method: str | Nsds = "auto"
-    pose: str | ArrayLike = "auto"
-    up: str | ArrayLike | None = None
-    sensor: str | ArrayLike | None = None
-    size: float | None = None
-    parts: Sequence[int] = ()
-    points: int | None = None
-    samples: int = 0
-    label: Sequence[int] = ()
-    force: bool = False
+    method: str | Nsds = "auto"  # or the name of a paper's method
+    pose: str | ArrayLike = "auto"  # or "aligned", or the (4, 4) pose of an earlier result
+    up: str | ArrayLike | None = None  # an axis such as "z" or "-y", or a (3,) vector
+    sensor: str | ArrayLike | None = None  # its (3,) position
+    size: float | None = None  # the longest side of the complete object
+    parts: Sequence[int] = ()  # the labels of the prior's parts that the scan covers
+    points: int | None = None  # the number of evenly distributed points in the result
+    samples: int = 0  # the number of additional completions
+    label: Sequence[int] = ()  # the labels of the file's segments that form the scan
+    force: bool = False  # complete a scan that the prior does not explain
     seed: int = 0
-    device: str = "auto"
-    progress: Progress = ignore_progress
+    device: str = "auto"  # a torch device
+    progress: Progress = ignore_progress  # a callback of (stage, fraction)
 
     def __post_init__(self) -> None:
         if not isinstance(self.method, str | Nsds):

@@ -1,6 +1,7 @@
 """Similarity transforms, as 4 × 4 matrices that act on column vectors. Stacks broadcast."""
 
 import numpy as np
+from scipy.spatial.transform import Rotation
 
 from shapefill.geometry.arrays import Array, Points
 
@@ -108,3 +109,22 @@ def compute_principal_frame(points: Points, up: Array | None = None) -> Array:
     rotation[:axis_count] = axes @ rotation[:axis_count]
     rotation[1] = np.cross(rotation[2], rotation[0])
     return build_similarity(rotation, 1 / radius, -rotation @ center / radius)
+
+
+def compute_chain_transforms(centers: Points, joint_rotations: Array) -> Array:
+    """Return the (n, 4, 4) rigid transforms that bend a chain and keep its middle part fixed.
+
+    The parts have (n, 3) `centers`, in order. A joint lies midway between two of them, and turns
+    by its vector among the (n - 1, 3) `joint_rotations`, in radians.
+    """
+    transforms = [np.eye(4)]
+    joints = (centers[1:] + centers[:-1]) / 2
+    rotations = Rotation.from_rotvec(joint_rotations).as_matrix()
+    for joint, rotation in zip(joints, rotations, strict=True):
+        transforms.append(transforms[-1] @ build_linear_about(joint, rotation))
+    return np.linalg.inv(transforms[(len(transforms) - 1) // 2]) @ np.stack(transforms)
+
+
+def build_linear_about(center: Array, linear: Array) -> Array:
+    """Return the (4, 4) transform that applies the (3, 3) map `linear` about the (3,) `center`."""
+    return build_similarity(linear, 1.0, center - linear @ center)

@@ -132,11 +132,9 @@ def render_view(points: Points, position: Array, spacing: float) -> View:
 def select_covering(clouds: Sequence[Points], positions: Sequence[Array], count: int) -> list[int]:
     """Return the sorted indices of the first of `clouds` and of the best others, `count` in all.
 
-    Each cloud was measured from its entry in `positions`. A greedy search maximizes the number of
-    cells that are observed, where a cell counts once for each side that it is observed from.
+    There are more than `count` clouds, each measured from its entry in `positions`. A greedy search
+    maximizes the number of observed cells, where a cell counts once for each side that is observed.
     """
-    if len(clouds) <= count:
-        return list(range(len(clouds)))
     points = np.concatenate(clouds)
     indices = np.repeat(np.arange(len(clouds)), [len(cloud) for cloud in clouds])
     if not len(points):

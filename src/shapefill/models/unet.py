@@ -68,9 +68,10 @@ class ConvBlock(nn.Module):
         self.shift = nn.Linear(embedding_width, width)
         self.first = nn.Conv3d(width, width, 3, padding=1)
         kernel_size = 3 if convolution_count == 2 else 1
-        self.second = zero_parameters(
-            nn.Conv3d(width, width, kernel_size, padding=kernel_size // 2)
-        )
+        second = nn.Conv3d(width, width, kernel_size, padding=kernel_size // 2)
+        self.second = zero_parameters(second)
+        for weight in (self.first.weight, second.weight):
+            weight.data = weight.data.contiguous(memory_format=torch.channels_last_3d)
 
     def forward(self, cells: Tensor, embedding: Tensor) -> Tensor:
         shifted = cells + self.shift(embedding)[:, None, None, None]
@@ -106,26 +107,6 @@ class AttentionBlock(nn.Module):
         return tokens + self.mlp(tokens)
 
 
-class Downsample(nn.Linear):
-    """Halves the resolution of a (batch, x, y, z, width) grid."""
-
-    def __init__(self, width: int, output_width: int) -> None:
-        super().__init__(8 * width, output_width)
-
-    def forward(self, cells: Tensor) -> Tensor:
-        return super().forward(merge_blocks(cells))
-
-
-class Upsample(nn.Linear):
-    """Doubles the resolution of a (batch, x, y, z, width) grid."""
-
-    def __init__(self, width: int, output_width: int) -> None:
-        super().__init__(width, 8 * output_width)
-
-    def forward(self, cells: Tensor) -> Tensor:
-        return split_blocks(super().forward(cells))
-
-
 def pool_embedding(embedding: Tensor, sides: Sequence[int], cells: Tensor) -> Tensor:
     """Return the position `embedding` of a grid with `sides`, averaged onto that of `cells`."""
     x, y, z = cells.shape[1:4]
@@ -148,7 +129,7 @@ class GridUNet(nn.Module):
         inputs: int,
         outputs: int,
         conditions: int,
-        widths: tuple[int, ...],
+        widths: Sequence[int],
         blocks: int,
         sides: tuple[int, ...] = (SIDE,) * 3,
     ) -> None:
@@ -160,37 +141,33 @@ class GridUNet(nn.Module):
         )
         self.stem = nn.Linear(inputs, fine)
         self.encode_fine = ConvBlock(fine, middle, convolution_count=1)
-        self.down_fine = Downsample(fine, middle)
+        self.down_fine = nn.Linear(8 * fine, middle)
         self.middle_position = nn.Parameter(0.02 * torch.randn(*[n // 2 for n in sides], middle))
         self.encode_middle = ConvBlock(middle, middle, convolution_count=1)
-        self.down_middle = Downsample(middle, coarse)
+        self.down_middle = nn.Linear(8 * middle, coarse)
         self.coarse_position = nn.Parameter(0.2 * torch.randn(math.prod(sides) // 64, 1, coarse))
         self.attention = nn.ModuleList(AttentionBlock(coarse, middle) for _ in range(blocks))
         self.norm_coarse = nn.LayerNorm(coarse)
-        self.up_coarse = Upsample(coarse, middle)
+        self.up_coarse = nn.Linear(coarse, 8 * middle)
         self.decode_middle = ConvBlock(middle, middle)
         self.norm_middle = nn.LayerNorm(middle)
-        self.up_middle = Upsample(middle, fine)
+        self.up_middle = nn.Linear(middle, 8 * fine)
         self.decode_fine = ConvBlock(fine, middle, convolution_count=1)
         self.head = nn.Linear(fine, outputs)
-        for layer in self.modules():
-            if isinstance(layer, nn.Conv3d):
-                layer.weight.data = layer.weight.data.contiguous(
-                    memory_format=torch.channels_last_3d
-                )
 
     def forward(self, grid: Tensor, conditions: Tensor) -> Tensor:
         embedding = self.embed(conditions)
         fine = self.encode_fine(self.stem(grid.movedim(1, 4)), embedding)
-        middle = self.down_fine(fine)
+        middle = self.down_fine(merge_blocks(fine))
         position = pool_embedding(self.middle_position, [n // 2 for n in self.sides], middle)
         middle = self.encode_middle(middle + position.to(fine.dtype), embedding)
-        coarse = self.down_middle(middle)
+        coarse = self.down_middle(merge_blocks(middle))
         position = pool_embedding(self.coarse_position, [n // 4 for n in self.sides], coarse)
         tokens = (coarse + position).flatten(1, 3)
         for block in self.attention:
             tokens = block(tokens, embedding)
         coarse = self.norm_coarse(tokens).view_as(coarse)
-        middle = self.decode_middle(middle + self.up_coarse(coarse), embedding)
-        fine = self.decode_fine(fine + self.up_middle(self.norm_middle(middle)), embedding)
+        middle = self.decode_middle(middle + split_blocks(self.up_coarse(coarse)), embedding)
+        upsampled = split_blocks(self.up_middle(self.norm_middle(middle)))
+        fine = self.decode_fine(fine + upsampled, embedding)
         return self.head(fine).movedim(4, 1)

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
@@ -33,21 +32,16 @@ OVERSIZED = "it is too large to be an object"
 UNSUPPORTED = "it does not stand on the support plane"
 
 
-class Tolerances(NamedTuple):
-    """Lengths in the frame's units."""
-
-    range: float  # the median distance of the support plane's points from the sensor
-    clearance: float  # the height above which a point is off the plane
-    link: float  # the distance below which two points are in one cluster
-
-
 @dataclass(frozen=True, eq=False)
 class PlaneView:
-    """A frame in coordinates in which a plane is z = 0."""
+    """A frame in coordinates in which a plane is z = 0, with tolerances in the frame's units."""
 
     points: Points
     surface: Points  # a sample of the plane's own points
     sensor: Array | None
+    range: float  # the median distance of the plane's points from the sensor
+    clearance: float  # the height above which a point is off the plane
+    link: float  # the distance below which two points are in one cluster
 
     @cached_property
     def outline(self) -> Array:
@@ -71,11 +65,18 @@ class PlaneView:
         return float((self.outline @ [*(point - self.surface[0])[:2], 1]).max())
 
 
-def build_plane_view(support: Support, points: Points, sensor: Array | None) -> PlaneView:
+def build_plane_view(
+    support: Support,
+    points: Points,
+    sensor: Array | None,
+    scale: float,
+    clearance: float,
+    link: float,
+) -> PlaneView:
     plane = support.plane
     frame = build_similarity(build_basis(plane.normal), 1.0, np.array([0, 0, -plane.offset]))
     points, surface = transform_points(frame, points), transform_points(frame, support.points)
-    return PlaneView(points, surface, transform_position(frame, sensor))
+    return PlaneView(points, surface, transform_position(frame, sensor), scale, clearance, link)
 
 
 def group_indices(labels: Array) -> list[Array]:
@@ -84,60 +85,58 @@ def group_indices(labels: Array) -> list[Array]:
 
 
 def find_standing_clusters(
-    view: PlaneView, tolerances: Tolerances, rng: Generator
+    view: PlaneView, rng: Generator
 ) -> tuple[list[Array], list[tuple[Array, str]]]:
     """Return the indices of each object above the plane, and of other clusters with a reason."""
     points = view.points
-    indices = np.flatnonzero(points[:, 2] > tolerances.clearance)
+    indices = np.flatnonzero(points[:, 2] > view.clearance)
     objects, excluded = [], []
-    for wall in find_walls(points[indices], view, tolerances, rng):
-        is_on_wall = np.abs(wall.compute_heights(points[indices])) < 2 * tolerances.clearance
+    for wall in find_walls(points[indices], view, rng):
+        is_on_wall = np.abs(wall.compute_heights(points[indices])) < 2 * view.clearance
         excluded.append((indices[is_on_wall], WALL))
         indices = indices[~is_on_wall]
-    for members in group_indices(label_clusters(points[indices], tolerances.link)):
+    for members in group_indices(label_clusters(points[indices], view.link)):
         cluster = points[indices[members]]
         # A low cluster is relief of the plane.
-        if len(cluster) < MIN_CLUSTER_POINTS or cluster[:, 2].max() < 2 * tolerances.clearance:
+        if len(cluster) < MIN_CLUSTER_POINTS or cluster[:, 2].max() < 2 * view.clearance:
             continue
-        if reason := classify_cluster(cluster[:: 1 + len(cluster) // 1000], view, tolerances):
+        if reason := classify_cluster(cluster[:: 1 + len(cluster) // 1000], view):
             excluded.append((indices[members], reason))
         else:
             objects.append(indices[members])
     return objects, excluded
 
 
-def classify_cluster(cluster: Points, view: PlaneView, tolerances: Tolerances) -> str | None:
+def classify_cluster(cluster: Points, view: PlaneView) -> str | None:
     """Return why `cluster` is not an object, or None if it is one."""
     plane = fit_plane(cluster)
-    is_flat = np.quantile(np.abs(plane.compute_heights(cluster)), 0.9) < tolerances.clearance
+    is_flat = np.quantile(np.abs(plane.compute_heights(cluster)), 0.9) < view.clearance
     size = compute_size(cluster)
-    if is_flat and size > 4 * tolerances.link and is_boundary(plane, view, tolerances):
+    if is_flat and size > 4 * view.link and is_boundary(plane, view):
         return WALL
-    if size > MAX_OBJECT_SIZE * tolerances.range:
+    if size > MAX_OBJECT_SIZE * view.range:
         return OVERSIZED
-    if view.compute_overhang(np.median(cluster, axis=0)) > FOOTPRINT_MARGIN * tolerances.range:
+    if view.compute_overhang(np.median(cluster, axis=0)) > FOOTPRINT_MARGIN * view.range:
         return UNSUPPORTED
     return None
 
 
-def is_boundary(plane: Plane, view: PlaneView, tolerances: Tolerances) -> bool:
+def is_boundary(plane: Plane, view: PlaneView) -> bool:
     """Return whether `plane` is vertical, with the support surface on only one of its sides."""
-    sides = plane.compute_heights(view.surface) / (3 * tolerances.clearance)
+    sides = plane.compute_heights(view.surface) / (3 * view.clearance)
     is_vertical = abs(plane.normal[2]) < MAX_WALL_TILT
     return bool(is_vertical and min(np.mean(sides > 1), np.mean(sides < -1)) < 0.01)
 
 
-def find_walls(
-    points: Points, view: PlaneView, tolerances: Tolerances, rng: Generator
-) -> list[Plane]:
+def find_walls(points: Points, view: PlaneView, rng: Generator) -> list[Plane]:
     """Return the long boundary planes among `points`. An object may touch them."""
     if len(points) < MIN_CLUSTER_POINTS:
         return []
     walls = []
-    for plane in find_planes(points, tolerances.clearance, rng, max_count=3):
-        if is_boundary(plane, view, tolerances):
-            inliers = points[np.abs(plane.compute_heights(points)) < tolerances.clearance]
-            cells = np.floor(inliers @ np.cross(plane.normal, [0, 0, 1]) / tolerances.link)
-            if len(np.unique(cells)) * tolerances.link > MIN_WALL_LENGTH * tolerances.range:
+    for plane in find_planes(points, view.clearance, rng, max_count=3):
+        if is_boundary(plane, view):
+            inliers = points[np.abs(plane.compute_heights(points)) < view.clearance]
+            cells = np.floor(inliers @ np.cross(plane.normal, [0, 0, 1]) / view.link)
+            if len(np.unique(cells)) * view.link > MIN_WALL_LENGTH * view.range:
                 walls.append(plane)
     return walls

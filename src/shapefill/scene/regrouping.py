@@ -11,7 +11,7 @@ from shapefill.geometry.arrays import Array, Points
 from shapefill.geometry.planes import fit_patches
 from shapefill.geometry.sampling import downsample_by_voxel
 from shapefill.geometry.transforms import build_basis
-from shapefill.scene.clusters import PlaneView, Tolerances
+from shapefill.scene.clusters import PlaneView
 from shapefill.segmentation.support import compute_size
 
 VOXELS_PER_LINK = 2.5
@@ -77,7 +77,7 @@ class Cluster:
     ray: Array  # (2,) horizontally from the sensor to its center
 
 
-def merge_fragments(view: PlaneView, clusters: list[Array], tolerances: Tolerances) -> list[Array]:
+def merge_fragments(view: PlaneView, clusters: list[Array]) -> list[Array]:
     """Return `clusters`, largest first, with each fragment joined to the nearest object."""
     objects: list[Cluster] = []
     for indices in sorted(clusters, key=len, reverse=True):
@@ -88,7 +88,7 @@ def merge_fragments(view: PlaneView, clusters: list[Array], tolerances: Toleranc
         distances = {
             parent: distance
             for parent in objects
-            if (limit := compute_merge_distance(cluster, parent, tolerances))
+            if (limit := compute_merge_distance(cluster, parent, view))
             and (distance := parent.tree.query(points, distance_upper_bound=limit)[0].min()) < limit
         }
         if distances:
@@ -99,12 +99,12 @@ def merge_fragments(view: PlaneView, clusters: list[Array], tolerances: Toleranc
     return [cluster.indices for cluster in objects]
 
 
-def compute_merge_distance(cluster: Cluster, parent: Cluster, tolerances: Tolerances) -> float:
+def compute_merge_distance(cluster: Cluster, parent: Cluster, view: PlaneView) -> float:
     """Return the distance within which `cluster` is a part of the larger `parent`, or 0."""
-    link = tolerances.link
+    link = view.link
     # A part such as a car's roof is minor, and is either tiny or does not reach the plane.
     is_minor = len(cluster.indices) < MAX_FRAGMENT_FRACTION * len(parent.indices)
-    is_raised = cluster.tree.mins[2] > tolerances.clearance + link
+    is_raised = cluster.tree.mins[2] > view.clearance + link
     if is_minor and (is_raised or cluster.size < MIN_OBJECT_SIZE * link):
         return MAX_FRAGMENT_DISTANCE * parent.size
     # A container's far inner wall is concave, and ends at the same rim as its near outer wall.

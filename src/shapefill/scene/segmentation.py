@@ -11,12 +11,7 @@ from scipy.spatial import KDTree
 from shapefill.geometry.arrays import Array, Points
 from shapefill.geometry.sampling import estimate_spacing
 from shapefill.geometry.views import View
-from shapefill.scene.clusters import (
-    Tolerances,
-    build_plane_view,
-    find_standing_clusters,
-    group_indices,
-)
+from shapefill.scene.clusters import build_plane_view, find_standing_clusters, group_indices
 from shapefill.scene.regrouping import MIN_OBJECT_SIZE, label_touching_objects, merge_fragments
 from shapefill.segmentation.planes import fit_plane
 from shapefill.segmentation.support import (
@@ -82,11 +77,10 @@ def score_clusters(support: Support, sample: Points, viewpoint: Viewpoint, rng: 
     """Return a score that grows with the number and size of the clusters on `support`."""
     scale = viewpoint.compute_range(support.points)
     clearance = max(PLANE_TOLERANCE * scale, 3 * support.noise)
-    tolerances = Tolerances(scale, clearance, max(3 * estimate_spacing(sample), 2 * clearance))
-    view = build_plane_view(support, sample, viewpoint.sensor)
-    objects = find_standing_clusters(view, tolerances, rng)[0]
-    max_base = clearance + tolerances.link
-    return 1 + sum(len(rows) ** 0.5 for rows in objects if view.points[rows, 2].min() < max_base)
+    link = max(3 * estimate_spacing(sample), 2 * clearance)
+    view = build_plane_view(support, sample, viewpoint.sensor, scale, clearance, link)
+    objects, heights = find_standing_clusters(view, rng)[0], view.points[:, 2]
+    return 1 + sum(len(rows) ** 0.5 for rows in objects if heights[rows].min() < clearance + link)
 
 
 def segment_by_labels(
@@ -122,19 +116,18 @@ def segment_by_clustering(
 ) -> SceneSegmentation:
     scale = viewpoint.compute_range(support.points)
     clearance = max(CLEARANCE_NOISES * support.noise, CLEARANCE_RANGES * scale)
-    view = build_plane_view(support, points, viewpoint.sensor)
     tree = KDTree(points, leafsize=64, balanced_tree=False, compact_nodes=False)
     spacing = float(np.median(tree.query(support.points[:500], [9])[0]) * np.sqrt(np.pi / 8))
     link = max(LINK_NOISES * support.noise, LINK_SPACINGS * spacing, LINK_RANGES * scale)
-    tolerances = Tolerances(scale, clearance, link)
-    objects, clusters = find_standing_clusters(view, tolerances, rng)
+    view = build_plane_view(support, points, viewpoint.sensor, scale, clearance, link)
+    objects, clusters = find_standing_clusters(view, rng)
     if view.sensor is not None:  # it orients the normals
         labels = [label_touching_objects(view.points[rows], view.sensor, link) for rows in objects]
         pairs = zip(objects, map(group_indices, labels), strict=True)
         objects = [rows[part] for rows, parts in pairs for part in parts]
     clusters += [
         (members, "" if compute_size(points[members]) > MIN_OBJECT_SIZE * link else UNDERSIZED)
-        for members in merge_fragments(view, objects, tolerances)
+        for members in merge_fragments(view, objects)
     ]
     clusters = [cluster for cluster in clusters if len(cluster[0]) >= MIN_OBJECT_POINTS]
     objects = [np.sort(members) for members, reason in clusters if not reason]

@@ -13,8 +13,7 @@ from shapefill.geometry.transforms import build_z_rotation
 from shapefill.priors.registry import load_prior
 from shapefill.priors.volume.model.denoiser import VolumeDenoiser
 from shapefill.priors.volume.training import store, train
-from shapefill.priors.volume.training.carving import SpaceCarver
-from shapefill.priors.volume.training.resolution import derive_resolution
+from shapefill.priors.volume.training.carving import Resolution, SpaceCarver
 from shapefill.training.state import TrainingState
 from shapefill.training.trainer import Trainer
 
@@ -81,7 +80,7 @@ def test_added_view_inputs_leave_the_outputs_unchanged():
 
 
 def test_training_reduces_the_loss_on_other_batches():
-    box, resolution = trimesh.creation.box(), derive_resolution(16)
+    box, resolution = trimesh.creation.box(), Resolution(16)
     tensors = SpaceCarver(resolution, torch.device("cpu")).convert_meshes(
         [Shape(box.vertices, box.faces)]
     )
@@ -100,11 +99,11 @@ def test_training_reduces_the_loss_on_other_batches():
 def test_large_network_also_trains_on_its_framing_grid(grid_size, expected):
     network, sizes = VolumeDenoiser(grid_size, (8, 8, 32), 0), []
     network.register_forward_pre_hook(lambda _, inputs: sizes.append(inputs[0].shape[1]))
-    carver = SpaceCarver(derive_resolution(16), torch.device("cpu"))
+    carver = SpaceCarver(Resolution(16), torch.device("cpu"))
     box = trimesh.creation.box()
     tensors = carver.convert_meshes([Shape(box.vertices, box.faces)])
     shapes = store.ShapeStore(tensors, np.ones(1), np.ones(1, bool), np.ones((1, 3)), 1)
-    repeats = derive_resolution(grid_size).point_count // tensors.points.shape[1]
+    repeats = Resolution(grid_size).point_count // tensors.points.shape[1]
     tensors = tensors._replace(
         points=tensors.points.repeat(1, repeats, 1), normals=tensors.normals.repeat(1, repeats, 1)
     )

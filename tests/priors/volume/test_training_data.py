@@ -14,17 +14,23 @@ from shapefill.geometry.transforms import build_z_rotation
 from shapefill.priors.volume.model.denoiser import Prediction
 from shapefill.priors.volume.training import distance_transform, store
 from shapefill.priors.volume.training.batches import Batch, build_batch, perturb_box
-from shapefill.priors.volume.training.carving import ShapeTensors, SpaceCarver
-from shapefill.priors.volume.training.distribution import SINGLE_GRID_MIX, sample_parameters
-from shapefill.priors.volume.training.losses import compute_losses, compute_occupancy
-from shapefill.priors.volume.training.parameters import FrameParameters
-from shapefill.priors.volume.training.resolution import derive_resolution
+from shapefill.priors.volume.training.carving import Resolution, ShapeTensors, SpaceCarver
+from shapefill.priors.volume.training.distribution import (
+    SINGLE_GRID_MIX,
+    FrameParameters,
+    sample_parameters,
+)
+from shapefill.priors.volume.training.losses import (
+    compute_occupancy,
+    compute_quantile_loss,
+    compute_total_loss,
+)
 from shapefill.training.dataset import TrainingSet
 from shapefill.training.sources import Source
 from shapefill.training.trainer import Trainer
 
 CPU = torch.device("cpu")
-RESOLUTION = derive_resolution(24)
+RESOLUTION = Resolution(24)
 SDF_VOXEL_SIZE = 2.24 / RESOLUTION.sdf_size
 SPHERE = trimesh.creation.icosphere(3)
 
@@ -155,7 +161,7 @@ def test_store_keeps_the_procedural_fraction_within_time_and_memory_limits(
     trainer = Trainer(100)
     monkeypatch.setattr(time, "monotonic", itertools.count().__next__)
     monkeypatch.setattr(store, "MAX_HOST_BYTES", max_bytes)
-    shapes = store.build_store(dataset, np.arange(8), 0.3, derive_resolution(16), seconds, trainer)
+    shapes = store.build_store(dataset, np.arange(8), 0.3, Resolution(16), seconds, trainer)
     is_sphere = shapes.half_extents.min(axis=1) > 0.98
     assert len(shapes.tensors.sdfs) == len(shapes.probabilities) == expected_count
     assert shapes.probabilities.sum() == pytest.approx(1)
@@ -247,9 +253,9 @@ def test_random_scans_lie_on_their_targets_and_exact_predictions_have_no_loss(sp
     assert batch.sdf[batch.features[..., 0] > 0].abs().quantile(0.95) < 1.2
     logits, log_distances = compute_occupancy(batch.sdf).logit(1e-6), (batch.sdf.abs() + 0.25).log()
     exact = Prediction(logits, log_distances, batch.up, batch.sensor_direction)
-    assert compute_losses(exact, batch).compute_total() == pytest.approx(0, abs=1e-3)
+    assert compute_total_loss(exact, batch) == pytest.approx(0, abs=1e-3)
     too_low, too_high = (
-        compute_losses(exact._replace(log_quantile=log_distances + offset), batch).quantile
+        compute_quantile_loss(exact._replace(log_quantile=log_distances + offset), batch.sdf)
         for offset in (-1, 1)
     )
     assert (too_low.mean(), too_high.mean()) == pytest.approx((0.9, 0.1), abs=1e-4)

@@ -3,17 +3,22 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from shapefill.completion.options import Options
 from shapefill.completion.preprocessing import NormalizedCloud, PreprocessedScan
 from shapefill.completion.result import Completion
 from shapefill.errors import InputError, NoFit
 from shapefill.geometry.shape import Shape
+from shapefill.meshing.pipeline import extract_solid_surface
+from shapefill.models.devices import select_device
 from shapefill.priors.base import PriorBackend
+from shapefill.priors.networks import get_network
 from shapefill.priors.volume.config import VolumePrior
-from shapefill.priors.volume.inference.completion import (
-    complete_clouds,
-    generate_meshes,
-)
+from shapefill.priors.volume.inference.completion import build_completion, build_solid
+from shapefill.priors.volume.inference.frames import GridFrame
+from shapefill.priors.volume.inference.posterior import infer_means, sample_occupancy
+from shapefill.priors.volume.model.denoiser import VolumeDenoiser
 from shapefill.progress import Progress
 
 
@@ -32,18 +37,36 @@ class VolumeBackend(PriorBackend):
     def complete_scans(
         self, scans: Sequence[PreprocessedScan]
     ) -> list[Completion | InputError | NoFit]:
-        return (
-            [*self.complete_clouds([scan.cloud for scan in scans], scans[0].options)]
-            if scans
-            else []
-        )
+        clouds = [scan.cloud for scan in scans]
+        return [*self.complete_clouds(clouds, scans[0].options)] if scans else []
 
     def complete_clouds(
         self, clouds: Sequence[NormalizedCloud], options: Options
     ) -> list[Completion]:
-        return complete_clouds(self.prior, clouds, options)
+        """Return the posterior mean of each of `clouds` as a solid, with the requested samples."""
+        prior, rng = self.prior, np.random.default_rng(options.seed)
+        network = get_network(prior, VolumeDenoiser, select_device(options.device))
+        options.progress("completing", 0.2)
+        completions = []
+        for cloud, mean in infer_means(network, clouds):
+            samples = []
+            for index in range(options.samples):
+                options.progress("sampling", index / options.samples)
+                probability = sample_occupancy(network, cloud, mean.frame, mean.probability, rng)
+                samples.append(build_completion(prior, cloud, mean, probability, []))
+            completions.append(build_completion(prior, cloud, mean, mean.probability, samples))
+        return completions
 
     def generate_shapes(
         self, count: int, seed: int, device: str, progress: Progress
     ) -> list[Shape]:
-        return generate_meshes(self.prior, count, seed, device, progress)
+        """Return `count` closed meshes inside [-1, 1]³, with +Z up."""
+        network = get_network(self.prior, VolumeDenoiser, select_device(device))
+        frame = GridFrame(np.eye(4), is_fitted=True, is_upright=True)
+        rng, meshes = np.random.default_rng(seed), []
+        for index in range(count):
+            progress("generating", index / count)
+            probability = sample_occupancy(network, None, frame, 0.0, rng)
+            mesh = extract_solid_surface(build_solid(probability, 0 * probability, np.eye(4)))
+            meshes.append(Shape(mesh.points.astype(np.float32), mesh.faces))
+        return meshes

@@ -14,7 +14,7 @@ from shapefill.errors import InputError, NoFit
 from shapefill.evaluation.scores import score_completion
 from shapefill.geometry.arrays import Array, Points
 from shapefill.geometry.distances import compute_diagonal, compute_nearest_distances
-from shapefill.geometry.sampling import sample_indices, sample_surface
+from shapefill.geometry.sampling import sample_rows, sample_surface
 from shapefill.geometry.shape import Shape
 from shapefill.geometry.transforms import get_scale
 from shapefill.meshing.pipeline import build_mesh
@@ -68,16 +68,12 @@ def calibrate_prior(
         "scan_alone_cd": round(float(np.mean(scan_distances)), 2),
     }
     card = prior.card | {"quality": prior.card.get("quality", {}) | quality}
-    metadata = fit_metadata(np.concatenate(quantiles), np.concatenate(errors))
+    metadata, log_quantiles = VolumeMetadata(), np.log(np.concatenate(quantiles))
+    if len(log_quantiles):
+        features = np.column_stack([np.ones(len(log_quantiles)), log_quantiles])
+        intercept, slope = fit_uncertainty(features, np.concatenate(errors))
+        metadata = VolumeMetadata(uncertainty_weights=(intercept, slope))
     return replace(prior, metadata=metadata, card=card)
-
-
-def fit_metadata(quantiles: Array, errors: Array) -> VolumeMetadata:
-    if not len(errors):
-        return VolumeMetadata()
-    features = np.column_stack([np.ones(len(errors)), np.log(quantiles)])
-    intercept, slope = fit_uncertainty(features, errors)
-    return VolumeMetadata(uncertainty_weights=(intercept, slope))
 
 
 def add_drift(points: Points, truth: Shape, rng: Generator) -> Points:
@@ -97,9 +93,8 @@ def run_trial(
     solid = backend.complete_scan(preprocess_scan(scan, options)).solid
     assert solid
     mesh = build_mesh(solid, scan, np.ones(len(scan.points), bool), None)
-    true_points, points = (sample_surface(one, TRUTH_POINT_COUNT, rng)[0] for one in (truth, mesh))
-    generated = np.flatnonzero(mesh.fields["observed"] == 0)
-    generated = generated[sample_indices(len(generated), VERTEX_COUNT, rng)]
+    true_points, points = (sample_surface(s, TRUTH_POINT_COUNT, rng)[0] for s in (truth, mesh))
+    generated = sample_rows(np.flatnonzero(mesh.fields["observed"] == 0), VERTEX_COUNT, rng)
     voxel_size = solid.sdf.spacing * get_scale(solid.pose)
     return Trial(
         score_completion(points, true_points)["cd"],

@@ -10,13 +10,9 @@ SURFACE_OFFSET = 0.75
 
 
 class VolumeMetadata(Struct, frozen=True, kw_only=True):
-    """What calibration measured. The defaults are those of an uncalibrated network.
+    """What calibration measured. The defaults are those of an uncalibrated network."""
 
-    Attributes
-    ----------
-    uncertainty_weights
-        The quantile regression on a constant and the logarithm of the network's own quantile.
-    """
+    # The quantile regression on a constant and the logarithm of the network's own quantile.
 
     uncertainty_weights: tuple[float, float] = (0.0, 1.0)
 

@@ -6,9 +6,14 @@ import numpy as np
 from numpy.random import Generator
 
 from shapefill.geometry.arrays import Points
-from shapefill.geometry.bending import build_linear_about, compute_chain_transforms
 from shapefill.geometry.sampling import sample_indices
-from shapefill.geometry.transforms import average_poses, build_similarity, get_rotation
+from shapefill.geometry.transforms import (
+    average_poses,
+    build_linear_about,
+    build_similarity,
+    compute_chain_transforms,
+    get_rotation,
+)
 from shapefill.priors.octree.training.examples import Example, ExampleGenerator
 from shapefill.priors.octree.training.labeled_shapes import (
     LabeledShape,

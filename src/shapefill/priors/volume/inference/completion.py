@@ -1,53 +1,21 @@
 """From predicted occupancy to the solids that the pipeline meshes."""
 
-from collections.abc import Sequence
-
 import numpy as np
 from scipy import ndimage
 
-from shapefill.completion.options import Options
 from shapefill.completion.preprocessing import NormalizedCloud
 from shapefill.completion.result import Completion
 from shapefill.completion.solid import SolidEstimate
 from shapefill.geometry.arrays import Array
-from shapefill.geometry.shape import Shape
 from shapefill.geometry.surfaces import ScalarGrid
 from shapefill.geometry.transforms import compute_unit_frame
-from shapefill.meshing.pipeline import extract_solid_surface
-from shapefill.models.devices import select_device
-from shapefill.priors.networks import get_network
 from shapefill.priors.volume.config import SURFACE_OFFSET, VolumePrior
-from shapefill.priors.volume.inference.frames import GridFrame
 from shapefill.priors.volume.inference.occupancy import Occupancy, sample_views
-from shapefill.priors.volume.inference.posterior import infer_means, sample_occupancy
-from shapefill.priors.volume.model.denoiser import VolumeDenoiser
-from shapefill.progress import Progress
 
 PEAK_WINDOW = 0.16  # of the grid's side
 MIN_PEAK = 0.5
 MIN_INLIER_PROBABILITY = 0.2
 OCCUPANCY_RAMP = 2.0  # voxels over which the training target falls from 1 to 0
-
-
-def get_denoiser(prior: VolumePrior, device: str) -> VolumeDenoiser:
-    return get_network(prior, VolumeDenoiser, select_device(device))
-
-
-def complete_clouds(
-    prior: VolumePrior, clouds: Sequence[NormalizedCloud], options: Options
-) -> list[Completion]:
-    """Return the posterior mean of each of `clouds` as a solid, with the requested samples."""
-    network, rng = get_denoiser(prior, options.device), np.random.default_rng(options.seed)
-    options.progress("completing", 0.2)
-    completions = []
-    for cloud, mean in infer_means(network, clouds):
-        samples = []
-        for index in range(options.samples):
-            options.progress("sampling", index / options.samples)
-            probability = sample_occupancy(network, cloud, mean.frame, mean.probability, rng)
-            samples.append(build_completion(prior, cloud, mean, probability, []))
-        completions.append(build_completion(prior, cloud, mean, mean.probability, samples))
-    return completions
 
 
 def build_completion(
@@ -100,17 +68,3 @@ def compute_fit(cloud: NormalizedCloud, mean: Occupancy) -> float:
     return float(
         np.mean(mean.sample(cloud.uniform_points) > MIN_INLIER_PROBABILITY) * mean.expected_iou
     )
-
-
-def generate_meshes(
-    prior: VolumePrior, count: int, seed: int, device: str, progress: Progress
-) -> list[Shape]:
-    """Return `count` closed meshes inside [-1, 1]³, with +Z up."""
-    network, rng = get_denoiser(prior, device), np.random.default_rng(seed)
-    frame, meshes = GridFrame(np.eye(4), is_fitted=True, is_upright=True), []
-    for index in range(count):
-        progress("generating", index / count)
-        probability = sample_occupancy(network, None, frame, 0.0, rng)
-        mesh = extract_solid_surface(build_solid(probability, 0 * probability, np.eye(4)))
-        meshes.append(Shape(mesh.points.astype(np.float32), mesh.faces))
-    return meshes

@@ -34,11 +34,6 @@ class GridFrame(NamedTuple):
     is_upright: bool  # +Z is up
 
 
-def build_box_transform(center: Array, half_size: float, rotation: Array) -> Array:
-    """Return the (4, 4) map of x to (`rotation` @ x - `center`) / `half_size`."""
-    return build_similarity(rotation, 1 / half_size, -center / half_size)
-
-
 def build_initial_frame(points: Points, hints: RegistrationHints, plane: Plane | None) -> GridFrame:
     """Return a frame around (n, 3) `points`, with room for the rest of the object.
 
@@ -55,7 +50,8 @@ def build_initial_frame(points: Points, hints: RegistrationHints, plane: Plane |
     center = compute_box_center(points)
     half_size = INITIAL_MARGIN * float(np.linalg.norm(points - center, axis=1).max())
     is_upright = hints.upright or hints.initial_pose is not None
-    return GridFrame(build_box_transform(center, half_size, rotation), False, is_upright)
+    to_grid = build_similarity(rotation, 1 / half_size, -center / half_size)
+    return GridFrame(to_grid, False, is_upright)
 
 
 @cache
@@ -109,5 +105,5 @@ def fit_frame(
     if hints.size is not None:
         expected = FITTED_MARGIN * hints.size / 2 * float(get_scale(frame.to_grid))
         half_size = max(half_size, (1 - SIZE_TOLERANCE) * expected)
-    refit = build_box_transform((low + high) / 2, half_size, rotation)
+    refit = build_similarity(rotation, 1 / half_size, -(low + high) / 2 / half_size)
     return GridFrame(refit @ frame.to_grid, True, is_upright)

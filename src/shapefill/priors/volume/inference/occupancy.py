@@ -1,6 +1,7 @@
 """Calls of the network on scans, with NumPy inputs and outputs."""
 
 from collections.abc import Sequence
+from itertools import batched
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from shapefill.geometry.arrays import Array, Points
 from shapefill.geometry.transforms import get_scale, transform_points
 from shapefill.models.devices import autocast
 from shapefill.priors.volume.inference.frames import GridFrame
-from shapefill.priors.volume.model.denoiser import Prediction, VolumeDenoiser
+from shapefill.priors.volume.model.denoiser import VolumeDenoiser
 from shapefill.priors.volume.model.encoding import (
     COVERAGE_WIDTH,
     build_voxel_centers,
@@ -97,13 +98,6 @@ def encode_cloud(
 
 
 @torch.inference_mode()
-def run_network(
-    network: VolumeDenoiser, features: Tensor, noisy: Tensor, sigma: Tensor, flags: Tensor
-) -> Prediction:
-    with autocast(features.device):
-        return network(features, noisy, sigma, flags)
-
-
 def predict_means(
     network: VolumeDenoiser,
     clouds: Sequence[NormalizedCloud],
@@ -112,17 +106,15 @@ def predict_means(
 ) -> list[Occupancy]:
     """Return the posterior mean of each of `clouds` in its frame, in shared batches."""
     batch_size, predictions = max(MAX_BATCH_VOXELS // grid_size**3, 1), list[Occupancy]()
-    for start in range(0, len(clouds), batch_size):
-        batch = list(zip(clouds, frames, strict=True))[start : start + batch_size]
+    for batch in batched(zip(clouds, frames, strict=True), batch_size, strict=False):
         encoded = [encode_cloud(network, cloud, frame, grid_size) for cloud, frame in batch]
         features, flags = map(torch.cat, zip(*encoded, strict=True))
-        sigma = flags.new_zeros(len(batch))
-        logits, log_quantile, *directions = run_network(
-            network, features, features.new_zeros(features.shape[:4]), sigma, flags
-        )
+        noisy, sigma = features.new_zeros(features.shape[:4]), flags.new_zeros(len(batch))
+        with autocast(features.device):
+            logits, log_quantile, *directions = network(features, noisy, sigma, flags)
         outputs = logits.sigmoid(), (log_quantile.exp() - 0.25).clamp(min=0.01), *directions
         arrays = [output.cpu().numpy() for output in outputs]
-        predictions += map(Occupancy, frames[start : start + batch_size], *arrays, strict=True)
+        predictions += map(Occupancy, [frame for _, frame in batch], *arrays, strict=True)
     return predictions
 
 
@@ -133,6 +125,7 @@ def create_denoiser(
     features, flags = encode_cloud(network, cloud, frame, network.grid_size)
 
     def denoise(noisy: Tensor, sigma: Tensor) -> Tensor:
-        return 2 * run_network(network, features, noisy, sigma, flags).logits.sigmoid()
+        with torch.inference_mode(), autocast(features.device):
+            return 2 * network(features, noisy, sigma, flags).logits.sigmoid()
 
     return denoise

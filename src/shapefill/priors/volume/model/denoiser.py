@@ -52,11 +52,9 @@ class VolumeDenoiser(nn.Module):
         self.has_two_grids = grid_size >= 2 * MIN_FRAMING_GRID_SIZE and grid_size % 16 == 0
         self.framing_grid_size = grid_size // 2 if self.has_two_grids else grid_size
         input_count = 8 * (SCAN_FEATURE_COUNT + 1 + has_view_inputs * VIEW_FEATURE_COUNT)
-        sides = (grid_size // 2,) * 3
         condition_count = CONDITION_COUNT + self.has_two_grids + has_view_inputs * VIEW_FLAG_COUNT
-        self.unet = GridUNet(
-            input_count, OUTPUT_COUNT, condition_count, tuple(widths), blocks, sides
-        )
+        sides = (grid_size // 2,) * 3
+        self.unet = GridUNet(input_count, OUTPUT_COUNT, condition_count, widths, blocks, sides)
         with torch.no_grad():
             self.unet.stem.weight *= 4  # the scan channels are sparse
             self.unet.head.weight *= 0.1
@@ -78,19 +76,12 @@ class VolumeDenoiser(nn.Module):
         self.has_view_inputs = True
 
     def forward(self, features: Tensor, noisy: Tensor, sigma: Tensor, flags: Tensor) -> Prediction:
-        """Predict the clean occupancy.
+        """Predict the clean occupancy from the (batch, n, n, n, 11) `features` of `encode_scan`.
 
-        Parameters
-        ----------
-        features
-            (batch, n, n, n, 11) from `encode_scan`.
-        noisy
-            (batch, n, n, n) 2 × occupancy + σε; ignored where `sigma` is 0.
-        sigma
-            (batch,) noise levels. 0 stands for infinite noise, which gives the posterior mean.
-        flags
-            (batch, 6) of 0 or 1: the frame is fitted to the complete shape; +Z is up; there is one
-            known sensor; there are depth views; they have masks; there are several.
+        `noisy` is (batch, n, n, n) 2 × occupancy + σε. A (batch,) `sigma` of 0 stands for infinite
+        noise, which ignores `noisy` and gives the posterior mean. The (batch, 6) `flags` are 1 if:
+        the frame is fitted to the complete shape; +Z is up; there is one known sensor; there are
+        depth views; they have masks; there are several.
         """
         has_noisy = (sigma > 0).float()
         reference_sigma = sigma / get_sigma_scale(self.grid_size)

@@ -9,7 +9,7 @@ from torch.nn import functional
 SCAN_FEATURE_COUNT, VIEW_FEATURE_COUNT = 7, 4
 COVERAGE_WIDTH = 1.5  # voxels over which a mask is blurred
 NO_HIT = 1e4  # the depth of an empty pixel
-RAY_PIXEL_VOXELS = 1.5
+RAY_PIXEL_VOXELS = 1.5  # the pixel size of the depth map behind the ray channel
 RAY_MAP_RATIO = 1.25  # pixels for each voxel along a side
 
 
@@ -27,11 +27,6 @@ def build_voxel_centers(grid_size: int, device: torch.device | None = None) -> T
     indices = torch.arange(grid_size, dtype=torch.float32, device=device)
     axis = (indices + 0.5) * (2 / grid_size) - 1
     return torch.stack(torch.meshgrid(axis, axis, axis, indexing="ij"), -1)
-
-
-def get_ray_map_layout(grid_size: int) -> tuple[float, int]:
-    """Return the pixel size and the side, in pixels, of the depth map behind the ray channel."""
-    return RAY_PIXEL_VOXELS * 2 / grid_size, round(RAY_MAP_RATIO * grid_size)
 
 
 def build_camera_axes(sensor: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -79,7 +74,7 @@ def encode_rays(
     points: Tensor, is_valid: Tensor, sensor: Tensor, is_free: Tensor, grid_size: int
 ) -> Tensor:
     """Return (batch, n, n, n, 1): +0.5 in observed free space, -0.5 behind the scan, else 0."""
-    pixel_size, map_size = get_ray_map_layout(grid_size)
+    pixel_size, map_size = RAY_PIXEL_VOXELS * 2 / grid_size, round(RAY_MAP_RATIO * grid_size)
     scan = project_points(points, sensor, pixel_size, map_size)
     centers = build_voxel_centers(grid_size, points.device).view(1, -1, 3)
     voxels = project_points(centers, sensor, pixel_size, map_size)
@@ -99,14 +94,9 @@ def encode_scan(
 ) -> Tensor:
     """Return the (batch, n, n, n, 11) features: hits, rays, `views` and the support plane.
 
-    Parameters
-    ----------
-    points, is_valid
-        (batch, m, 3) coordinates in the grid's frame, and the (batch, m) mask of those in use.
-    sensor, has_sensor
-        (batch, 3) positions in the grid's frame, and the (batch,) mask of those that are known.
-    views, heights
-        From `encode_views`, and the (batch, n³) voxels above the support plane, or infinity.
+    `is_valid` masks the (batch, m, 3) `points`, and `has_sensor` the (batch, 3) `sensor`; both are
+    in the grid's frame. `views` is from `encode_views`. `heights` are (batch, n³) voxels above the
+    support plane, or infinity.
     """
     size = round(heights.shape[1] ** (1 / 3))
     is_free = views[..., 0] > 0.25  # by over one voxel
@@ -119,14 +109,8 @@ def encode_scan(
 def encode_views(clearances: Tensor, coverage: Tensor, is_inside: Tensor) -> Tensor:
     """Return (batch, n³, 3): free or hidden space, the masks' agreement, and what they exclude.
 
-    Parameters
-    ----------
-    clearances
-        (batch, views, n³) voxels in front of the measured depth; NaN where there is none.
-    coverage
-        Likewise, the blurred mask.
-    is_inside
-        Likewise, True within the image of a view that has a mask.
+    Each argument is (batch, views, n³): the voxels in front of the measured depth, or NaN if there
+    is none; the blurred mask; and True within the image of a view that has a mask.
     """
     is_missing, states = clearances.isnan(), (clearances / 2).clamp(-1, 1)
     state = torch.where(is_missing, -2, states).amax(1)

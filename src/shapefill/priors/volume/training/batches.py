@@ -12,14 +12,18 @@ from shapefill.priors.volume.model.encoding import (
     encode_scan,
     encode_views,
 )
+from shapefill.priors.volume.training.augmentation import (
+    build_object,
+    corrupt_scan,
+    crop_scan,
+    warp_height,
+)
 from shapefill.priors.volume.training.carving import SDF_HALF_EXTENT, ShapeTensors
-from shapefill.priors.volume.training.clouds import corrupt_scan, crop_scan
-from shapefill.priors.volume.training.parameters import (
+from shapefill.priors.volume.training.distribution import (
     BatchParameters,
     FrameParameters,
     ShapeParameters,
 )
-from shapefill.priors.volume.training.surfaces import build_object, warp_height
 from shapefill.priors.volume.training.tabletop import sample_views, simulate_views
 
 MIN_HALF_SIZE = 0.6
@@ -60,18 +64,15 @@ def build_batch(shapes: ShapeTensors, parameters: BatchParameters, grid_size: in
     is_valid = torch.cat([target.is_present & is_whole, views.is_hit & ~is_whole], 1)
     is_valid = crop_scan(points, is_valid, cloud)
     is_accurate = is_valid & torch.cat([target.is_present, views.is_accurate], 1)
-    transform = fit_grid_transform(
-        target.points, points, is_accurate, views.floor_height, parameters
-    )
+    floor_height = views.floor_height
+    transform = fit_grid_transform(target.points, points, is_accurate, floor_height, parameters)
     points, is_valid = corrupt_scan(points, is_valid, cloud)
 
     centers = transform.map_to_world(build_voxel_centers(grid_size, points.device).view(1, -1, 3))
     voxel_size = transform.half_size * 2 / grid_size
     clearances, coverage, is_inside = sample_views(views, cameras, centers)
     clearances = torch.where(condition.has_depth[:, None, None], clearances / voxel_size, torch.nan)
-    plane = torch.where(
-        condition.has_support, views.floor_height + condition.support_error, -torch.inf
-    )
+    plane = torch.where(condition.has_support, floor_height + condition.support_error, -torch.inf)
     sensor, has_several = transform.map_to_grid(cameras.positions)[:, 0], len(coverage[0]) > 1
     features = encode_scan(
         transform.map_to_grid(points),
@@ -148,7 +149,5 @@ def sample_sdfs(sdfs: Tensor, points: Tensor, shape: ShapeParameters) -> Tensor:
     local = warp_height(points @ shape.to_shape.mT, shape.half_height, -shape.height_warp)
     clamped = local.clamp(-SDF_SAMPLE_LIMIT, SDF_SAMPLE_LIMIT)
     coordinates = (clamped / SDF_HALF_EXTENT).flip(2)[:, None, None]  # in the order z, y, x
-    values = functional.grid_sample(
-        sdfs[:, None].float(), coordinates, align_corners=False, padding_mode="border"
-    )
+    values = functional.grid_sample(sdfs[:, None].float(), coordinates, "bilinear", "border", False)
     return (values.flatten(1) + (local - clamped).norm(dim=2)) * shape.distance_scale[:, None]

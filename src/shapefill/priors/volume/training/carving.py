@@ -13,9 +13,9 @@ from torch import Tensor
 
 from shapefill.geometry.shape import Shape
 from shapefill.geometry.transforms import sample_sphere_directions
+from shapefill.priors.volume.model.denoiser import REFERENCE_GRID_SIZE
 from shapefill.priors.volume.model.encoding import NO_HIT, build_voxel_centers
 from shapefill.priors.volume.training.distance_transform import compute_distances
-from shapefill.priors.volume.training.resolution import Resolution
 from shapefill.priors.volume.training.surface_samples import sample_mesh
 
 SDF_HALF_EXTENT = 1.12
@@ -24,6 +24,19 @@ MIN_VIEW_COUNT = 2  # a single view may look through a hole
 PROBE_DISTANCE = 0.035  # from the surface to the voxels on its two sides, at the reference grid
 TWO_SIDED_LENGTH = 0.5
 ROLL_REFERENCE = (0.31, 0.53, 0.79)  # parallel to no view, and oblique to the axes
+
+
+class Resolution:
+    """The sampling densities for a network with `grid_size` voxels a side, at least 16."""
+
+    def __init__(self, grid_size: int) -> None:
+        ratio = grid_size / REFERENCE_GRID_SIZE
+        self.voxel_scale = 1 / ratio  # the voxel size over that of the reference grid
+        self.sdf_size = int(96 * ratio)  # voxels along a side of a stored SDF
+        self.dense_point_count = int(240_000 * ratio**3)  # surface samples that give the SDF
+        self.point_count = int(49_152 * ratio**2)  # stored surface samples
+        self.carving_view_count = int(58 * ratio)
+        self.carving_map_size = int(104 * ratio)  # pixels along a side
 
 
 class ShapeTensors(NamedTuple):

@@ -11,12 +11,8 @@ MAX_DISTANCE = 3.0
 def compute_distances(points: Tensor, voxel_indices: Tensor, centers: Tensor) -> Tensor:
     """Return (batch, n, n, n) distances to the nearest point, exact to a fraction of a voxel.
 
-    Parameters
-    ----------
-    points, voxel_indices
-        (batch, m, 3) coordinates, and the (batch, m) flat index of the voxel that holds each.
-    centers
-        The (n, n, n, 3) voxel centers.
+    `points` are (batch, m, 3), `voxel_indices` has the flat index of the voxel that holds each, and
+    `centers` are the (n, n, n, 3) voxel centers.
     """
     seeds, grid = select_seeds(points, voxel_indices, centers), centers.movedim(3, 0)
     nearest = propagate_by_edt(seeds) if points.is_cpu else propagate_by_jump_flooding(seeds, grid)

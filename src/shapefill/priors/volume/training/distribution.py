@@ -1,4 +1,8 @@
-"""The distribution of training examples: samplers of each group of `BatchParameters`."""
+"""Every random choice of a batch, except the noise of single points, and its distribution.
+
+Each tensor has the batch as its first dimension; comments give the others. Lengths are in the
+world frame, and angles in radians.
+"""
 
 import math
 from collections.abc import Sequence
@@ -16,22 +20,100 @@ from torch.nn import functional
 from shapefill.geometry.transforms import build_z_rotation
 from shapefill.priors.volume.inference.frames import CUBE_ROTATIONS
 from shapefill.priors.volume.model.denoiser import get_sigma_scale
-from shapefill.priors.volume.training.parameters import (
-    CUT_SAMPLE_COUNT,
-    HOLE_COUNT,
-    MAX_OUTLIER_COUNT,
-    BatchParameters,
-    CloudParameters,
-    ConditionParameters,
-    FrameParameters,
-    LayoutParameters,
-    ShapeParameters,
-    ViewParameters,
-)
 from shapefill.priors.volume.training.store import ShapeStore
 
+HOLE_COUNT = 4
+CUT_SAMPLE_COUNT = 1024  # the points among which `CloudParameters.cut_rank` counts
+MAX_OUTLIER_COUNT = 256
 QUARTER_ROTATIONS = build_z_rotation(np.arange(4) * np.pi / 2).round()
 MAX_POINT_COUNT = 20_000
+
+
+class ShapeParameters(NamedTuple):
+    """The choice of a stored shape, and its augmentation."""
+
+    store_index: Tensor
+    to_world: Tensor  # (3, 3) linear map from the shape frame
+    to_shape: Tensor  # (3, 3) its inverse
+    distance_scale: Tensor  # the geometric mean of the scales of `to_world`
+    half_height: Tensor  # in the shape frame
+    height_warp: Tensor  # see `warp_height`
+
+
+class CloudParameters(NamedTuple):
+    """The points that are removed from a scan or added to it, and noise that no camera explains."""
+
+    is_whole: Tensor  # the scan starts from the whole surface, and not from the views
+    is_cut: Tensor
+    cut_normal: Tensor  # (3,)
+    cut_rank: Tensor  # the cutting plane's position, as a rank along `cut_normal`
+    hole_radii: Tensor  # (4,) of balls centered on the surface
+    point_count: Tensor  # the expected maximum; 0 for an empty scan
+    deviation: Tensor
+    drift_amplitude: Tensor
+    drift_frequencies: Tensor  # (3, 3)
+    drift_phases: Tensor  # (3,)
+    outlier_count: Tensor
+    outlier_center: Tensor  # (3,)
+    outlier_spread: Tensor  # (3,) 1 fills the scene; less makes a cluster
+
+
+class FrameParameters(NamedTuple):
+    """The grid frame."""
+
+    rotation: Tensor  # (3, 3) from the world frame
+    is_fitted: Tensor  # to the complete shape, and not only to the scan
+    has_up: Tensor  # the grid's +Z is up
+    margin: Tensor  # the grid's half side over that of its contents
+    # The errors of the six faces of a fitted box; see `perturb_box`.
+    face_errors: Tensor  # (2, 3)
+    gap_errors: Tensor  # (2, 3)
+
+
+class LayoutParameters(NamedTuple):
+    """The surroundings of an object in depth views: two neighbors, a table and a wall."""
+
+    is_present: Tensor  # (2,)
+    directions: Tensor  # (2, 3) from the object to each neighbor, horizontal or nearly vertical
+    distances: Tensor  # (2,) between them
+    scales: Tensor  # (2,)
+    yaws: Tensor  # (2,)
+    table_radius: Tensor  # 0 for no table
+    wall_distance: Tensor  # behind the origin
+    clearance: Tensor  # the height below which segmentation assigns points to the table
+    floor_radius: Tensor  # within which the table remains in the scan
+
+
+class ViewParameters(NamedTuple):
+    """Depth cameras that face the origin. Every example of a batch has the same number."""
+
+    positions: Tensor  # (views, 3)
+    pose_errors: Tensor  # (views, 3)
+    border: Tensor  # (views, 3) the normal and the offset of the line at which the image ends
+    sensor_severity: Tensor  # 0 for exact depths, and about 0.7 for a consumer camera's
+    mask_severity: Tensor
+    max_error: Tensor  # of the points that outlier removal keeps
+    ring_spacing: Tensor  # the rows of pixels from one LiDAR ring to the next; 1 for a camera
+
+
+class ConditionParameters(NamedTuple):
+    """What the network is given besides the scan's points."""
+
+    has_sensor: Tensor
+    has_depth: Tensor  # the depth images
+    has_mask: Tensor
+    has_support: Tensor  # the plane under the object
+    support_error: Tensor  # of its height
+    sigma: Tensor  # the noise level of the occupancy input; 0 for no such input
+
+
+class BatchParameters(NamedTuple):
+    shape: ShapeParameters
+    frame: FrameParameters
+    condition: ConditionParameters
+    layout: LayoutParameters
+    views: ViewParameters
+    cloud: CloudParameters
 
 
 class TaskMix(NamedTuple):
@@ -117,11 +199,10 @@ def sample_parameters(
 
 def sample_shape(sampler: BatchSampler, store: ShapeStore, has_depth: Tensor) -> ShapeParameters:
     """Return stretched shapes. Depth views show more of those that topple, and some that lean."""
-    weights = store.probabilities * 3.0**store.may_topple
-    portable, general = (
-        sampler.rng.choice(len(one), sampler.batch_size, p=one / one.sum())
-        for one in (weights, store.probabilities)
-    )
+    weights, count = store.probabilities, sampler.batch_size
+    general = sampler.rng.choice(len(weights), count, p=weights / weights.sum())
+    weights = weights * 3.0**store.may_topple
+    portable = sampler.rng.choice(len(weights), count, p=weights / weights.sum())
     indices = np.where(has_depth, portable, general)
     half_extents = to_tensor(store.half_extents[indices])
     scales = sampler.sample_uniform(-0.2, 0.2, 3).exp()
@@ -130,9 +211,8 @@ def sample_shape(sampler: BatchSampler, store: ShapeStore, has_depth: Tensor) ->
     scales[:, 0] *= sampler.sample_rows([-1, 1])
     may_topple = torch.from_numpy(store.may_topple[indices])
     is_toppled = may_topple & sampler.sample_mask(0.35)
-    rotations = select_matrices(
-        is_toppled, sampler.sample_rows(CUBE_ROTATIONS), sampler.sample_rows(QUARTER_ROTATIONS)
-    )
+    toppled = sampler.sample_rows(CUBE_ROTATIONS)
+    rotations = select_matrices(is_toppled, toppled, sampler.sample_rows(QUARTER_ROTATIONS))
     world_extents = ((rotations * scales[:, None]).abs() @ half_extents[..., None])[..., 0]
     scales = scales / world_extents.amax(1, keepdim=True)
     tilts = sampler.sample_normal(0.35, 3) * to_tensor([1, 1, 0])
@@ -243,16 +323,13 @@ def sample_frame(sampler: BatchSampler, mix: TaskMix, has_support: Tensor) -> Fr
     )
     jitter_angle = sampler.sample_rows(np.radians([[0.5], [2], [5]]), [0.45, 0.4, 0.15])
     jitter = Rotation.from_rotvec((sampler.sample_normal(1, 3) * jitter_angle).numpy())
-    fitted_margin, scan_margin = (
-        sampler.sample_uniform(1.08, 1.35),
-        sampler.sample_uniform(1.15, 1.6),
-    )
+    fitted_margin = sampler.sample_uniform(1.08, 1.35)
     face_deviation = sampler.sample_rows([0.012, 0.04, 0.14], [0.4, 0.4, 0.2])[:, None, None]
     return FrameParameters(
         rotation=to_tensor(jitter.as_matrix()) @ rotation,
         is_fitted=is_fitted,
         has_up=has_up,
-        margin=torch.where(is_fitted, fitted_margin, scan_margin),
+        margin=torch.where(is_fitted, fitted_margin, sampler.sample_uniform(1.15, 1.6)),
         face_errors=sampler.sample_normal(1, 2, 3) * face_deviation,
         gap_errors=sampler.sample_normal(0.35, 2, 3),
     )

@@ -1,7 +1,5 @@
 """The training objective: occupancy, the distance quantile, up and the sensor's direction."""
 
-from typing import NamedTuple
-
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -12,20 +10,6 @@ from shapefill.priors.volume.training.batches import Batch
 
 QUANTILE = 0.9
 VOXEL_AXES = (1, 2, 3)
-
-
-class Losses(NamedTuple):
-    """Each is (batch,)."""
-
-    occupancy: Tensor
-    quantile: Tensor
-    up: Tensor
-    sensor_direction: Tensor
-
-    def compute_total(self) -> Tensor:
-        """Return the scalar that training minimizes."""
-        directions = 0.15 * self.up + 0.1 * self.sensor_direction
-        return (50 * self.occupancy + 0.7 * self.quantile + directions).mean()
 
 
 def compute_occupancy(sdf: Tensor) -> Tensor:
@@ -39,14 +23,13 @@ def sample_noisy_input(batch: Batch) -> Tensor:
     return 2 * compute_occupancy(batch.sdf) + noise
 
 
-def compute_losses(prediction: Prediction, batch: Batch) -> Losses:
-    """Return each example's losses."""
-    return Losses(
-        compute_occupancy_loss(prediction.logits, compute_occupancy(batch.sdf)),
-        compute_quantile_loss(prediction, batch.sdf),
-        (prediction.up - batch.up).square().sum(1),
-        (prediction.sensor_direction - batch.sensor_direction).square().sum(1),
-    )
+def compute_total_loss(prediction: Prediction, batch: Batch) -> Tensor:
+    """Return the scalar that training minimizes."""
+    occupancy = compute_occupancy_loss(prediction.logits, compute_occupancy(batch.sdf))
+    quantile = compute_quantile_loss(prediction, batch.sdf)
+    up = (prediction.up - batch.up).square().sum(1)
+    sensor_direction = (prediction.sensor_direction - batch.sensor_direction).square().sum(1)
+    return (50 * occupancy + 0.7 * quantile + 0.15 * up + 0.1 * sensor_direction).mean()
 
 
 def compute_occupancy_loss(logits: Tensor, occupancy: Tensor) -> Tensor:

@@ -11,8 +11,7 @@ from numpy.random import Generator
 
 from shapefill.geometry.arrays import Array
 from shapefill.geometry.shape import Shape
-from shapefill.priors.volume.training.carving import ShapeTensors, SpaceCarver
-from shapefill.priors.volume.training.resolution import Resolution
+from shapefill.priors.volume.training.carving import Resolution, ShapeTensors, SpaceCarver
 from shapefill.simulation.procedural.catalog import generate_procedural_mesh
 from shapefill.training.dataset import TrainingSet
 from shapefill.training.preparation import log_omitted_shapes

@@ -12,6 +12,7 @@ from shapefill.priors.volume.model.encoding import (
     project_points,
     render_depth,
 )
+from shapefill.priors.volume.training.augmentation import Surface
 from shapefill.priors.volume.training.depth_sensor import (
     UNIT,
     blur_images,
@@ -20,9 +21,8 @@ from shapefill.priors.volume.training.depth_sensor import (
     distort_masks,
     mask_measured_pixels,
 )
-from shapefill.priors.volume.training.parameters import LayoutParameters, ViewParameters
+from shapefill.priors.volume.training.distribution import LayoutParameters, ViewParameters
 from shapefill.priors.volume.training.surface_samples import rotate_about_z
-from shapefill.priors.volume.training.surfaces import Surface
 
 IMAGE_WIDTH, PIXELS_PER_VOXEL = 3.84, 3  # the width holds any shape; the voxels are of one side
 SPLAT_BIAS = 0.35  # pixels by which a silhouette of splatted points is too wide
@@ -56,10 +56,7 @@ def simulate_views(
     right, down, forward = (a[:, :, None, None] for a in build_camera_axes(views.positions))
     positions, ranges = views.positions[:, :, None, None], expand(views.positions.norm(dim=2))
     rays = forward + (u[..., None] * right + v[..., None] * down) / ranges[..., None]
-    own, others = (
-        torch.stack([render_surface(surface, one, size) for one in views.positions.unbind(1)], 1)
-        for surface in (target, neighbors)
-    )
+    own, others = (render_surface(part, views.positions, size) for part in (target, neighbors))
     table = (expand(floor_height) - positions[..., 2]) / rays[..., 2].clamp(max=-1e-6)
     table_radii = (positions + table[..., None] * rays)[..., :2].norm(dim=4)
     is_table = (table > 0) & (table_radii < expand(layout.table_radius))
@@ -117,28 +114,28 @@ def arrange_neighbors(target: Surface, layout: LayoutParameters) -> tuple[Surfac
         is_under = is_present & (direction[:, 2] < -0.5)
         floor_height = torch.where(is_under, points[..., 2].amin(1), floor_height)
         is_beside.append(direction[:, 2] == 0)
-        normals, is_present = rotate_about_z(shape.normals, yaw), is_present[:, None]
-        neighbors.append(
-            shape._replace(points=points, normals=normals, is_present=shape.is_present & is_present)
-        )
+        normals = rotate_about_z(shape.normals, yaw)
+        is_drawn = shape.is_present & is_present[:, None]
+        neighbors.append(Surface(points, normals, is_drawn, shape.is_two_sided))
     for neighbor, stands_on_floor in zip(neighbors, is_beside, strict=True):
         heights = neighbor.points[..., 2]
         heights += ((floor_height - heights.amin(1)) * stands_on_floor)[:, None]
     return Surface(*(torch.cat(parts, 1) for parts in zip(*neighbors, strict=True))), floor_height
 
 
-def render_surface(surface: Surface, position: Tensor, size: int) -> Tensor:
-    """Return the (batch, size, size) depths from (batch, 3) `position`, or `NO_HIT`."""
-    pixel_size = IMAGE_WIDTH / size
-    rays = functional.normalize(position, dim=1)[:, None]
-    cosines = surface.normals @ rays.mT
-    outward = (surface.normals - cosines * rays) * ~surface.is_two_sided[..., None]
-    points = surface.points - SPLAT_BIAS * pixel_size * outward
-    projection = project_points(points, position, pixel_size, size)
-    is_drawn = surface.is_present & ((cosines[..., 0] > -0.3) | surface.is_two_sided)
-    is_drawn &= torch.maximum(projection.u.abs(), projection.v.abs()) < IMAGE_WIDTH / 2
-    depths = render_depth(projection, is_drawn, size).view(-1, 1, size, size)
-    return dilate_images(-dilate_images(-depths))[:, 0]  # fills the pixels between the points
+def render_surface(surface: Surface, positions: Tensor, size: int) -> Tensor:
+    """Return (batch, views, size, size) depths from (batch, views, 3) `positions`, or `NO_HIT`."""
+    pixel_size, images = IMAGE_WIDTH / size, []
+    for position in positions.unbind(1):
+        rays = functional.normalize(position, dim=1)[:, None]
+        cosines = surface.normals @ rays.mT
+        outward = (surface.normals - cosines * rays) * ~surface.is_two_sided[..., None]
+        points = surface.points - SPLAT_BIAS * pixel_size * outward
+        projection = project_points(points, position, pixel_size, size)
+        is_drawn = surface.is_present & ((cosines[..., 0] > -0.3) | surface.is_two_sided)
+        is_drawn &= torch.maximum(projection.u.abs(), projection.v.abs()) < IMAGE_WIDTH / 2
+        images.append(render_depth(projection, is_drawn, size).view(-1, size, size))
+    return dilate_images(-dilate_images(-torch.stack(images, 1)))  # fills between the points
 
 
 def sample_views(views: DepthViews, parameters: ViewParameters, points: Tensor) -> list[Tensor]:
@@ -148,11 +145,8 @@ def sample_views(views: DepthViews, parameters: ViewParameters, points: Tensor) 
         moved = points - parameters.pose_errors[:, index, None]
         pixel, depth, u, v = project_points(moved, position, IMAGE_WIDTH / size, size)
         coordinates = torch.stack([u, v], 2)[:, None] * (2 / IMAGE_WIDTH)
-        coverage = functional.grid_sample(
-            views.coverage[:, index, None], coordinates, align_corners=False
-        )
-        depths, is_inside = (
-            image[:, index].flatten(1).gather(1, pixel) for image in (views.depths, views.is_inside)
-        )
+        depths, masks, is_inside = (images[:, index] for images in views[:3])
+        coverage = functional.grid_sample(masks[:, None], coordinates, align_corners=False)
+        depths, is_inside = (image.flatten(1).gather(1, pixel) for image in (depths, is_inside))
         samples.append((depths - depth, coverage.flatten(1), is_inside))
     return [torch.stack(values, 1) for values in zip(*samples, strict=True)]

@@ -16,7 +16,7 @@ from shapefill.priors.volume.calibration import calibrate_prior
 from shapefill.priors.volume.config import VolumeMetadata, VolumePrior
 from shapefill.priors.volume.model.denoiser import REFERENCE_GRID_SIZE, VolumeDenoiser
 from shapefill.priors.volume.training.batches import Batch, build_batch
-from shapefill.priors.volume.training.carving import ShapeTensors
+from shapefill.priors.volume.training.carving import Resolution, ShapeTensors
 from shapefill.priors.volume.training.distribution import (
     FRAMING_GRID_MIX,
     FULL_GRID_MIX,
@@ -24,8 +24,7 @@ from shapefill.priors.volume.training.distribution import (
     TaskMix,
     sample_parameters,
 )
-from shapefill.priors.volume.training.losses import compute_losses, sample_noisy_input
-from shapefill.priors.volume.training.resolution import derive_resolution
+from shapefill.priors.volume.training.losses import compute_total_loss, sample_noisy_input
 from shapefill.priors.volume.training.store import ShapeStore, build_store
 from shapefill.training.collection import split_train_validation
 from shapefill.training.dataset import TrainingSet
@@ -54,12 +53,8 @@ def train_prior(
 ) -> VolumePrior:
     """Return a calibrated prior, within the time budget of `trainer`.
 
-    Parameters
-    ----------
-    start
-        Supplies the initial weights and the architecture.
-    settings
-        Optionally `procedural_fraction` and, without `start`, `grid_size`, `widths` and `blocks`.
+    `start` supplies the initial weights and the architecture. `settings` may hold
+    `procedural_fraction` and, without `start`, `grid_size`, `widths` and `blocks`.
     """
     budget = trainer.get_remaining_seconds()
     calibration_seconds = float(np.clip(CALIBRATION_FRACTION * budget, *CALIBRATION_SECONDS))
@@ -72,10 +67,7 @@ def train_prior(
 
     clouds = [normalize_points(cloud) for cloud in dataset.get_aligned_clouds()]
     training, validation = split_train_validation(clouds, dataset.compute_weights(), trainer.seed)
-    fraction, resolution = (
-        settings.get("procedural_fraction", 0),
-        derive_resolution(network.grid_size),
-    )
+    fraction, resolution = settings.get("procedural_fraction", 0), Resolution(network.grid_size)
     store = build_store(dataset, training, fraction, resolution, STORE_FRACTION * budget, trainer)
 
     batch_size, learning_rate = CPU_SETTINGS if trainer.device.type == "cpu" else GPU_SETTINGS
@@ -113,9 +105,7 @@ def simulate_batch(
     batches = []
     for size, view_count in ((batch_size - count, 1), (count, int(rng.choice(VIEW_COUNTS)))):
         groups: Any = sample_parameters(store, grid_size, size, view_count, rng, mix)
-        groups = groups._make(
-            group._make(tensor.to(device) for tensor in group) for group in groups
-        )
+        groups = groups._make(group._make(t.to(device) for t in group) for group in groups)
         shapes = ShapeTensors(*(tensor[groups.shape.store_index] for tensor in store.tensors))
         batches.append(build_batch(shapes, groups, grid_size))
     return Batch(*map(torch.cat, zip(*batches, strict=True)))
@@ -128,11 +118,10 @@ def create_loss_function(
 
     def compute_grid_loss(grid_size: int, mix: TaskMix) -> Tensor:
         batch = simulate_batch(store, grid_size, batch_size, mix, trainer.rng)
+        noisy = sample_noisy_input(batch)
         with autocast(trainer.device):
-            prediction = network(
-                batch.features, sample_noisy_input(batch), batch.sigma, batch.flags
-            )
-        return compute_losses(prediction, batch).compute_total()
+            prediction = network(batch.features, noisy, batch.sigma, batch.flags)
+        return compute_total_loss(prediction, batch)
 
     def compute_loss() -> Tensor:
         if not network.has_two_grids:
