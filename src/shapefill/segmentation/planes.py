@@ -5,7 +5,7 @@ from numpy.random import Generator
 from scipy.spatial import KDTree
 
 from shapefill.geometry.arrays import Array, Points
-from shapefill.geometry.planes import Plane, fit_patches
+from shapefill.geometry.planes import Plane
 from shapefill.geometry.sampling import sample_rows
 
 HYPOTHESIS_COUNT = 400
@@ -18,7 +18,8 @@ MIN_LEVEL_COSINE = np.cos(np.radians(10))
 
 def fit_plane(points: Points) -> Plane:
     """Return the least-squares plane of (n, 3) `points`. The sign of its normal is arbitrary."""
-    center, _, normal = fit_patches(points)
+    center = points.mean(axis=0)
+    normal = np.linalg.eigh((points - center).T @ (points - center))[1][:, 0]
     return Plane(normal, float(center @ normal))
 
 
