@@ -15,8 +15,7 @@ from scipy.spatial import KDTree
 from shapefill.geometry.arrays import Array
 from shapefill.geometry.shape import Shape
 from shapefill.geometry.transforms import get_rotation, transform_points
-from shapefill.segmentation.background import describe_candidates
-from shapefill.segmentation.object import normalize_for_planes
+from shapefill.segmentation.background import describe_candidates, normalize_for_planes
 
 SHAPE_COUNTS = {"general": 300, "table": 80, "chair": 140, "airplane": 40, "car": 10}
 CLUTTER = ("none", "none", "none", "floor", "wall", "corner")

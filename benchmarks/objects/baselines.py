@@ -6,7 +6,7 @@ import numpy as np
 from learning.generation import read_clouds
 from scipy.spatial import KDTree
 
-from shapefill.completion.filling import SurfaceEstimate, fill_missing_surface
+from shapefill.completion.assembly import SurfaceEstimate, fill_missing_surface
 from shapefill.completion.options import Options
 from shapefill.completion.preprocessing import preprocess_scan
 from shapefill.geometry.arrays import Points

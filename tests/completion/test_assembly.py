@@ -7,8 +7,7 @@ import pytest
 import trimesh
 from object_scans import BOX_EXTENTS, sample_box_view
 
-from shapefill.completion.assembly import assemble_cloud
-from shapefill.completion.filling import SurfaceEstimate
+from shapefill.completion.assembly import SurfaceEstimate, assemble_cloud
 from shapefill.completion.options import Options
 from shapefill.completion.preprocessing import preprocess_scan
 from shapefill.geometry.shape import Shape

@@ -1,27 +1,105 @@
-"""Assembly of a result's cloud, with all its fields, in the scan's own frame."""
+"""Assembly of a scan and an estimated surface into a result's cloud, in the scan's own frame."""
 
 import re
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.random import Generator
 from scipy.spatial import KDTree
 
-from shapefill.completion.filling import SurfaceEstimate, fill_missing_surface
 from shapefill.completion.preprocessing import PreprocessedScan
 from shapefill.geometry.arrays import Array, Points
 from shapefill.geometry.distances import find_approximate_nearest
-from shapefill.geometry.sampling import downsample_by_voxel, sample_rows, sample_surface
+from shapefill.geometry.sampling import (
+    downsample_by_voxel,
+    downsample_evenly,
+    downsample_jointly,
+    sample_rows,
+    sample_surface,
+    upsample_points,
+)
 from shapefill.geometry.shape import COLOR_FIELDS, Shape, build_cloud
 from shapefill.geometry.transforms import get_scale, transform_points
 
+# Lengths are in the object's radii.
+MIN_SCAN_DISTANCE = 0.02  # a generated point this near the scan would duplicate it
+AREA_VOXEL_SIZE = 0.06  # areas are compared by counting occupied voxels
+DUPLICATE_DISTANCE = 1e-5
+MAX_GENERATED_POINTS = 100_000
+MAX_UNIFORM_POINTS = 8000  # more are dense enough at random, and slow to distribute evenly
+OVERSAMPLING = 1.07  # refinement moves some points together, and one of each pair is then dropped
 MESH_POINT_COUNT = 20_000
 MIN_SAMPLE_SIZE = 20_000
-CLUTTER_VOXEL_SIZE = 0.05  # in the object's radii
+CLUTTER_VOXEL_SIZE = 0.05
 RESULT_FIELDS = ("observed", "uncertainty", "inlier")
 APPEARANCE_FIELD = re.compile("|".join([*COLOR_FIELDS, "opacity", r"(f_dc|f_rest|scale|rot)_\d+"]))
 """Colors and Gaussian splat attributes, for which 0 is not a neutral value."""
+
+
+class SurfaceEstimate(NamedTuple):
+    """A complete surface. `adjust` refines generated points, given the observed ones."""
+
+    points: Points
+    adjust: Callable[[Points, Points], Points] = lambda observed, generated: generated
+
+
+def fill_missing_surface(
+    observed: Points, scan_size: int, estimate: SurfaceEstimate, count: int | None, rng: Generator
+) -> tuple[Array | None, Points]:
+    """Return the indices of `observed` to keep, and points where only `estimate` has a surface.
+
+    `observed` is an (n, 3) random sample of the scan's `scan_size` inliers, in the object's radii.
+    Together they are `count` distinct, evenly distributed points. Without `count`, the indices are
+    None, which keeps the whole scan, and the generated points match its density.
+    """
+    surface, adjust = estimate
+    tree = KDTree(observed[:20_000], balanced_tree=False)
+    missing = surface[np.isinf(tree.query(surface, distance_upper_bound=MIN_SCAN_DISTANCE)[0])]
+    if count is None:
+        generated = match_density(missing, observed, scan_size, rng)
+        return None, adjust(observed, generated)
+    indices = downsample_by_voxel(observed, 0.7 / (count + len(missing)) ** 0.5)
+    candidates = np.concatenate([observed[indices], missing])
+    if len(candidates) < 2 * count:
+        uniform = candidates[downsample_by_voxel(candidates, MIN_SCAN_DISTANCE)]
+        missing = np.concatenate([missing, upsample_points(uniform, 2 * count, rng)])
+    indices, generated = select_evenly(observed, indices, missing, round(OVERSAMPLING * count))
+    adjusted = adjust(observed[indices], generated)
+    # A point that refinement moved onto another keeps its original position.
+    is_duplicate = np.ones(len(indices) + len(adjusted), bool)
+    merged = np.concatenate([observed[indices], adjusted])
+    is_duplicate[downsample_by_voxel(merged, DUPLICATE_DISTANCE)] = False
+    adjusted = np.where(is_duplicate[len(indices) :, None], generated, adjusted)
+    return select_evenly(observed, indices, adjusted, count)
+
+
+def select_evenly(
+    observed: Points, indices: Array, generated: Points, count: int
+) -> tuple[Array, Points]:
+    """Return `count` evenly distributed points, as a subset of `indices` and of `generated`."""
+    merged = np.concatenate([observed[indices], generated])
+    distinct = downsample_by_voxel(merged, DUPLICATE_DISTANCE) - len(indices)
+    generated = generated[distinct[distinct >= 0]]
+    observed_subset, generated_subset = downsample_jointly(observed[indices], generated, count)
+    return indices[observed_subset], generated[generated_subset]
+
+
+def match_density(missing: Points, observed: Points, scan_size: int, rng: Generator) -> Points:
+    """Return points on the `missing` surface at the scan's density, up to a maximum count."""
+    if len(missing) < 8:
+        return missing
+    missing_area = len(downsample_by_voxel(missing, AREA_VOXEL_SIZE))
+    observed_area = len(downsample_by_voxel(observed, AREA_VOXEL_SIZE))
+    count = min(round(scan_size * missing_area / observed_area), MAX_GENERATED_POINTS)
+    is_uniform = count <= MAX_UNIFORM_POINTS
+    if len(missing) < (1.5 if is_uniform else 1) * count:
+        uniform = missing[downsample_by_voxel(missing, MIN_SCAN_DISTANCE)]
+        missing = np.concatenate([missing, upsample_points(uniform, 3 * count // 2, rng)])
+    if not is_uniform:
+        return sample_rows(missing, count, rng)
+    return missing[downsample_evenly(missing, count)]
 
 
 class ObjectEstimate(Protocol):

@@ -12,17 +12,16 @@ from shapefill.geometry.arrays import Array, Points
 from shapefill.geometry.planes import Plane
 from shapefill.geometry.sampling import downsample_by_voxel, sample_surface
 from shapefill.geometry.shape import Shape
-from shapefill.geometry.transforms import (
-    compute_principal_frame,
-    get_scale,
-    transform_points,
-    transform_position,
-)
+from shapefill.geometry.transforms import compute_principal_frame, get_scale, transform_points
 from shapefill.geometry.triangles import compute_area_normals
 from shapefill.geometry.views import View, select_views
 from shapefill.registration.search import RegistrationHints
-from shapefill.segmentation.degeneracy import describe_degeneracy
-from shapefill.segmentation.object import SAMPLE_SIZE, Segmentation, segment_object
+from shapefill.segmentation.object import (
+    SAMPLE_SIZE,
+    Segmentation,
+    describe_degeneracy,
+    segment_object,
+)
 from shapefill.segmentation.support import mask_off_support
 from shapefill.segmentation.views import find_view_support, mask_view_outliers
 
@@ -194,7 +193,7 @@ def normalize_cloud(points: Points, scan: Shape, options: Options) -> Normalized
     initial_pose = np.eye(4) if options.aligned else options.initial_pose
     hints = RegistrationHints(
         upright=up is not None,
-        sensor=transform_position(frame, sensor),
+        sensor=None if sensor is None else transform_points(frame, sensor)[0],
         size=None if options.size is None else options.size * float(get_scale(frame)),
         initial_pose=None if initial_pose is None else frame @ initial_pose,
     )

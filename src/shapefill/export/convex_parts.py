@@ -6,8 +6,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 from manifold3d import Manifold
 
-from shapefill.geometry.manifolds import convert_from_manifold, convert_to_manifold
-from shapefill.geometry.triangles import compute_area_normals
+from shapefill.geometry.triangles import (
+    compute_area_normals,
+    convert_from_manifold,
+    convert_to_manifold,
+)
 from shapefill.progress import Progress
 
 if TYPE_CHECKING:

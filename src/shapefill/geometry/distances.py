@@ -27,3 +27,20 @@ def compute_diagonal(points: Points) -> float:
 def compute_radii(points: Points) -> Array:
     """Return the (n,) distances of (n, 3) `points` from their median."""
     return np.linalg.norm(points - np.median(points, axis=0), axis=1)
+
+
+def select_core(points: Points, radius_factor: float = 2.0) -> Points:
+    """Return the `points` within `radius_factor` times the radius that holds 80% of them."""
+    distances = compute_radii(points)
+    return points[distances <= radius_factor * np.quantile(distances, 0.8)]
+
+
+def estimate_radius(points: Points) -> float:
+    """Return the RMS radius of (n, 3) `points`, without those that are far from the rest."""
+    return float(np.sqrt(select_core(points).var(axis=0).sum()))
+
+
+def compute_size(points: Points) -> float:
+    """Return the extent of (n, 3) `points` along their longest principal axis."""
+    centered = points - points.mean(axis=0)
+    return float(np.ptp(centered @ np.linalg.eigh(centered.T @ centered)[1], axis=0).max())

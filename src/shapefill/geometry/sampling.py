@@ -91,3 +91,8 @@ def estimate_spacing(points: Points) -> float:
     neighbor_count = min(8, len(points) - 1)
     radii = KDTree(points).query(points[:: 1 + len(points) // 2000], [neighbor_count + 1])[0]
     return float(np.median(radii) * np.sqrt(np.pi / neighbor_count))
+
+
+def sample_points(points: Points, count: int, rng: Generator) -> Points:
+    """Return at most `count` distinct random points."""
+    return remove_duplicates(sample_rows(points, count, rng))

@@ -91,10 +91,8 @@ def compute_part_sdfs(shape: Shape, pose: Array, spacing: float) -> dict[int, Sc
     elif shape.faces is not None:
         points = transform_points(pose, shape.points)
         labels = np.maximum(shape.fields.get("label", np.ones(len(points))), 1)[shape.faces[:, 0]]
-        sdfs = {
-            int(n): compute_mesh_sdf(points, shape.faces[labels == n], spacing)
-            for n in np.unique(labels)
-        }
+        parts = {int(n): shape.faces[labels == n] for n in np.unique(labels)}
+        sdfs = {n: compute_mesh_sdf(points, faces, spacing) for n, faces in parts.items()}
     else:
         raise InputError("a label map or a mesh is needed here: a cloud has no inside")
     return {label: sdf for label, sdf in sdfs.items() if sdf.values.min() < 0}

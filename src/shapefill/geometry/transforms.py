@@ -25,11 +25,6 @@ def transform_points(matrix: Array, points: Points) -> Points:
     return points @ matrix[..., :3, :3].swapaxes(-1, -2) + matrix[..., None, :3, 3]
 
 
-def transform_position(matrix: Array, position: Array | None) -> Array | None:
-    """Apply the (4, 4) affine `matrix` to a (3,) `position`, if that is known."""
-    return None if position is None else transform_points(matrix, position)[0]
-
-
 def get_scale(matrix: Array) -> Array:
     """Return the (...) scale factor of a (..., 4, 4) similarity."""
     return np.linalg.norm(matrix[..., :3, 0], axis=-1)

@@ -110,8 +110,6 @@ class AttentionBlock(nn.Module):
 def pool_embedding(embedding: Tensor, sides: Sequence[int], cells: Tensor) -> Tensor:
     """Return the position `embedding` of a grid with `sides`, averaged onto that of `cells`."""
     x, y, z = cells.shape[1:4]
-    if (x, y, z) == tuple(sides):
-        return embedding.view(x, y, z, -1)
     blocks = embedding.view(x, sides[0] // x, y, sides[1] // y, z, sides[2] // z, -1)
     return blocks.mean((1, 3, 5))
 

@@ -1,6 +1,6 @@
 """Merging of several scans of one object into one scan with several views."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from os import PathLike
 from typing import Any
@@ -12,7 +12,7 @@ from shapefill.errors import InputError
 from shapefill.geometry.arrays import Array
 from shapefill.geometry.sampling import estimate_spacing, sample_rows
 from shapefill.geometry.shape import Shape, build_cloud
-from shapefill.geometry.transforms import transform_points, transform_position
+from shapefill.geometry.transforms import transform_points
 from shapefill.geometry.views import render_view
 from shapefill.io.columns import NORMAL_FIELDS
 from shapefill.io.inputs import convert_to_shape
@@ -42,12 +42,21 @@ def load_scan(scan: Any, labels: Sequence[int]) -> Shape:
             raise InputError(f"{name} is a label map; only clouds, meshes and views can be merged")
         if (shape.space, shape.crs) != (shapes[0].space, shapes[0].crs):
             raise InputError(f"{name} declares other coordinates than {names[0]}")
-    shapes = [add_view(sample_mesh(shape)) for shape in shapes]
+    shapes = [sample_mesh(shape) for shape in shapes]
     validate_point_count(sum(len(shape.points) for shape in shapes))
-    corrections = register_views(list(map(build_view_cloud, shapes)), names)
-    shapes = list(map(transform_scan, shapes, corrections, strict=True))
+    shapes = register_scans(shapes, [None] * len(shapes), names)[0]
     validate_proximity([shape.points for shape in shapes], names)
     return concatenate_scans(shapes)
+
+
+def register_scans(
+    shapes: list[Shape], object_masks: Iterable[Array | None], names: list[str]
+) -> tuple[list[Shape], list[Array]]:
+    """Return the clouds `shapes` aligned with the first, and their (4, 4) rigid corrections."""
+    shapes = [add_view(shape) for shape in shapes]
+    clouds = list(map(build_view_cloud, shapes, object_masks, strict=True))
+    corrections = register_views(clouds, names)
+    return list(map(transform_scan, shapes, corrections, strict=True)), corrections
 
 
 def sample_mesh(shape: Shape) -> Shape:
@@ -72,7 +81,7 @@ def add_view(shape: Shape) -> Shape:
     return replace(shape, views=(render_view(shape.points, shape.sensor, spacing),))
 
 
-def build_view_cloud(shape: Shape, is_object: Array | None = None) -> ViewCloud:
+def build_view_cloud(shape: Shape, is_object: Array | None) -> ViewCloud:
     """Return samples of the points in and outside the (n,) mask `is_object`.
 
     Without it, all points are the object's, and the background is what the view's mask excludes.
@@ -97,7 +106,7 @@ def transform_scan(shape: Shape, matrix: Array) -> Shape:
         for name, values in zip(NORMAL_FIELDS, normals, strict=True):
             fields[name] = values.astype(fields[name].dtype)
     points = transform_points(matrix, shape.points).astype(shape.points.dtype)
-    sensor = transform_position(matrix, shape.sensor)
+    sensor = None if shape.sensor is None else transform_points(matrix, shape.sensor)[0]
     views = tuple(view.transform(matrix) for view in shape.views)
     return replace(shape, points=points, fields=fields, sensor=sensor, views=views)
 
@@ -107,17 +116,12 @@ def concatenate_scans(shapes: Sequence[Shape]) -> Shape:
     first, *others = shapes
     if not others:
         return first
-    names = [
-        name
-        for name, values in first.fields.items()
-        if all(name in s.fields and s.fields[name].dtype.kind == values.dtype.kind for s in others)
-    ]
+    fields = {}
+    for name, values in first.fields.items():
+        if all(name in s.fields and s.fields[name].dtype.kind == values.dtype.kind for s in others):
+            fields[name] = np.concatenate([shape.fields[name] for shape in shapes])
     has_views = all(shape.views or not len(shape.points) for shape in shapes)
-    return replace(
-        first,
-        points=np.concatenate([shape.points for shape in shapes]),
-        fields={name: np.concatenate([shape.fields[name] for shape in shapes]) for name in names},
-        sensor=None,
-        views=tuple(view for shape in shapes for view in shape.views if has_views),
-        skipped=sum(shape.skipped for shape in shapes),
-    )
+    views = tuple(view for shape in shapes for view in shape.views if has_views)
+    points = np.concatenate([shape.points for shape in shapes])
+    skipped = sum(shape.skipped for shape in shapes)
+    return replace(first, points=points, fields=fields, sensor=None, views=views, skipped=skipped)

@@ -7,8 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from shapefill.completion.assembly import assemble_cloud
-from shapefill.completion.filling import MAX_GENERATED_POINTS, SurfaceEstimate
+from shapefill.completion.assembly import MAX_GENERATED_POINTS, SurfaceEstimate, assemble_cloud
 from shapefill.completion.options import Options
 from shapefill.completion.preprocessing import PreprocessedScan, get_sensor, normalize_cloud
 from shapefill.completion.result import Completion, Result

@@ -173,16 +173,14 @@ def describe_disagreement(name: str, cause: str) -> str:
 
 def validate_proximity(clouds: Sequence[Points], names: Sequence[str]) -> None:
     """Raise InputError if one of the `clouds` of a single object is far from all the others."""
-    samples = {
-        name: cloud[:: 1 + len(cloud) // QUERY_COUNT].astype(float)
-        for name, cloud in zip(names, clouds, strict=True)
-        if len(cloud) > NEIGHBOR_COUNT
-    }
+    pairs = zip(names, clouds, strict=True)
+    usable = {name: cloud for name, cloud in pairs if len(cloud) > NEIGHBOR_COUNT}
+    samples = [cloud[:: 1 + len(cloud) // QUERY_COUNT].astype(float) for cloud in usable.values()]
     if len(samples) < 2:
         return
-    centers = np.array([np.median(sample, axis=0) for sample in samples.values()])
-    size = max(np.quantile(compute_radii(sample), 0.8) for sample in samples.values())
+    centers = np.array([np.median(sample, axis=0) for sample in samples])
+    size = max(np.quantile(compute_radii(sample), 0.8) for sample in samples)
     distances = KDTree(centers).query(centers, [2])[0][:, 0]
     if distances.max() > MAX_SEPARATION * size:
-        name = list(samples)[len(samples) - 1 - distances[::-1].argmax()]
+        name = list(usable)[len(samples) - 1 - distances[::-1].argmax()]
         raise InputError(describe_disagreement(name, f"its object is {distances.max():.3g} away"))

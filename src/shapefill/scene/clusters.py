@@ -8,16 +8,13 @@ from numpy.random import Generator
 from scipy.spatial import ConvexHull
 
 from shapefill.geometry.arrays import Array, Points
+from shapefill.geometry.distances import compute_size
 from shapefill.geometry.planes import Plane
-from shapefill.geometry.transforms import (
-    build_basis,
-    build_similarity,
-    transform_points,
-    transform_position,
-)
+from shapefill.geometry.transforms import build_basis, build_similarity, transform_points
 from shapefill.segmentation.clusters import label_clusters
 from shapefill.segmentation.planes import find_planes, fit_plane
-from shapefill.segmentation.support import Support, compute_size
+from shapefill.segmentation.support import Support
+from shapefill.segmentation.viewpoint import Viewpoint
 
 # These lengths are fractions of the range, so that they hold in any unit.
 MAX_OBJECT_SIZE = 0.8
@@ -66,17 +63,13 @@ class PlaneView:
 
 
 def build_plane_view(
-    support: Support,
-    points: Points,
-    sensor: Array | None,
-    scale: float,
-    clearance: float,
-    link: float,
+    support: Support, points: Points, viewpoint: Viewpoint, clearance: float, link: float
 ) -> PlaneView:
-    plane = support.plane
+    plane, scale = support.plane, viewpoint.compute_range(support.points)
     frame = build_similarity(build_basis(plane.normal), 1.0, np.array([0, 0, -plane.offset]))
     points, surface = transform_points(frame, points), transform_points(frame, support.points)
-    return PlaneView(points, surface, transform_position(frame, sensor), scale, clearance, link)
+    sensor = None if viewpoint.sensor is None else transform_points(frame, viewpoint.sensor)[0]
+    return PlaneView(points, surface, sensor, scale, clearance, link)
 
 
 def group_indices(labels: Array) -> list[Array]:

@@ -9,10 +9,10 @@ from scipy.cluster.hierarchy import DisjointSet
 from scipy.spatial import ConvexHull, KDTree
 
 from shapefill.geometry.arrays import Array, Points
-from shapefill.geometry.manifolds import convert_from_manifold, convert_to_manifold
 from shapefill.geometry.planes import Plane
 from shapefill.geometry.shape import Shape
 from shapefill.geometry.transforms import build_basis, build_similarity, transform_points
+from shapefill.geometry.triangles import convert_from_manifold, convert_to_manifold
 from shapefill.geometry.views import View, compute_clearance
 
 if TYPE_CHECKING:

@@ -14,16 +14,15 @@ from shapefill.geometry.sampling import sample_rows
 from shapefill.geometry.shape import Shape, build_cloud
 from shapefill.geometry.views import SAMPLE_COUNT, select_covering
 from shapefill.io.frames import Frame
-from shapefill.pipelines.merging import (
-    add_view,
-    build_view_cloud,
-    concatenate_scans,
-    transform_scan,
-)
-from shapefill.registration.views import register_views, validate_proximity
+from shapefill.pipelines.merging import concatenate_scans, register_scans
+from shapefill.registration.views import validate_proximity
 from shapefill.scene.association import Segment, associate_segments
-from shapefill.scene.foreground import BINARY_LABELS, split_foreground
-from shapefill.scene.segmentation import SceneSegmentation, segment_scene
+from shapefill.scene.segmentation import (
+    BINARY_LABELS,
+    SceneSegmentation,
+    segment_scene,
+    split_foreground,
+)
 from shapefill.segmentation.support import CLEARANCE_NOISES, Support, refine_support
 from shapefill.segmentation.viewpoint import Viewpoint
 
@@ -97,11 +96,9 @@ def build_layout(frames: list[Frame], options: Options) -> Layout:
     corrections = [np.eye(4)]
     if len(frames) > 1:
         options.progress("registering", 0)
-        shapes = [add_view(frame.shape) for frame in frames]
+        shapes, titles = [frame.shape for frame in frames], [frame.title for frame in frames]
         masks = map(mask_objects, shapes, segmentations, strict=True)
-        clouds = list(map(build_view_cloud, shapes, masks, strict=True))
-        corrections = register_views(clouds, [frame.title for frame in frames])
-        shapes = list(map(transform_scan, shapes, corrections, strict=True))
+        shapes, corrections = register_scans(shapes, masks, titles)
         frames = [replace(frame, shape=shape) for frame, shape in zip(frames, shapes, strict=True)]
     segments = list(map(list_segments, range(len(frames)), frames, segmentations, strict=True))
     objects = associate_segments(segments)

@@ -8,11 +8,11 @@ from scipy.sparse.csgraph import connected_components, dijkstra
 from scipy.spatial import KDTree
 
 from shapefill.geometry.arrays import Array, Points
+from shapefill.geometry.distances import compute_size
 from shapefill.geometry.planes import fit_patches
 from shapefill.geometry.sampling import downsample_by_voxel
 from shapefill.geometry.transforms import build_basis
 from shapefill.scene.clusters import PlaneView
-from shapefill.segmentation.support import compute_size
 
 VOXELS_PER_LINK = 2.5
 NORMAL_NEIGHBOR_COUNT, GRAPH_NEIGHBOR_COUNT = 24, 8
@@ -85,13 +85,11 @@ def merge_fragments(view: PlaneView, clusters: list[Array]) -> list[Array]:
         is_concave = view.sensor is not None and fit_curvature(points, view.sensor) < MAX_CURVATURE
         ray = (points.mean(axis=0) - (0 if view.sensor is None else view.sensor))[:2]
         cluster = Cluster(indices, KDTree(points), compute_size(points), is_concave, ray)
-        distances = {
-            parent: distance
-            for parent in objects
-            if (limit := compute_merge_distance(cluster, parent, view))
-            and (distance := parent.tree.query(points, distance_upper_bound=limit)[0].min()) < limit
-        }
-        if distances:
+        distances = {}
+        for parent in objects:
+            if limit := compute_merge_distance(cluster, parent, view):
+                distances[parent] = parent.tree.query(points, distance_upper_bound=limit)[0].min()
+        if np.isfinite(list(distances.values())).any():
             parent = min(distances, key=distances.__getitem__)
             parent.indices = np.concatenate([parent.indices, indices])
         else:

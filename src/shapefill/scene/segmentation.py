@@ -1,18 +1,22 @@
 """Segmentation of a whole frame into a support plane and objects, independent of any prior."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 from numpy.random import Generator
+from scipy import ndimage
 from scipy.spatial import KDTree
 
 from shapefill.geometry.arrays import Array, Points
-from shapefill.geometry.sampling import estimate_spacing
-from shapefill.geometry.views import View
+from shapefill.geometry.distances import compute_size
+from shapefill.geometry.sampling import estimate_spacing, sample_points
+from shapefill.geometry.views import View, sample_image
+from shapefill.io.frames import Frame
 from shapefill.scene.clusters import build_plane_view, find_standing_clusters, group_indices
 from shapefill.scene.regrouping import MIN_OBJECT_SIZE, label_touching_objects, merge_fragments
+from shapefill.segmentation.clusters import label_clusters
 from shapefill.segmentation.planes import fit_plane
 from shapefill.segmentation.support import (
     CLEARANCE_NOISES,
@@ -20,10 +24,8 @@ from shapefill.segmentation.support import (
     PLANE_TOLERANCE,
     SAMPLE_SIZE,
     Support,
-    compute_size,
     find_support,
     mask_off_support,
-    sample_points,
     select_support,
 )
 from shapefill.segmentation.viewpoint import Viewpoint, estimate_viewpoint
@@ -35,6 +37,8 @@ MIN_OBJECT_POINTS = 40
 MIN_SURFACE_SIZE = 0.55  # of the range
 SURFACE = "it is a large plane, such as a table or a wall"
 UNDERSIZED = "it is too small to distinguish from noise"
+BINARY_LABELS = ([1], [255], [65535])
+MIN_REGION_DISTANCE = 0.04  # of the range, between objects that adjoin in a binary mask
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,10 +79,9 @@ def segment_scene(
 
 def score_clusters(support: Support, sample: Points, viewpoint: Viewpoint, rng: Generator) -> float:
     """Return a score that grows with the number and size of the clusters on `support`."""
-    scale = viewpoint.compute_range(support.points)
-    clearance = max(PLANE_TOLERANCE * scale, 3 * support.noise)
+    clearance = max(PLANE_TOLERANCE * viewpoint.compute_range(support.points), 3 * support.noise)
     link = max(3 * estimate_spacing(sample), 2 * clearance)
-    view = build_plane_view(support, sample, viewpoint.sensor, scale, clearance, link)
+    view = build_plane_view(support, sample, viewpoint, clearance, link)
     objects, heights = find_standing_clusters(view, rng)[0], view.points[:, 2]
     return 1 + sum(len(rows) ** 0.5 for rows in objects if heights[rows].min() < clearance + link)
 
@@ -119,7 +122,7 @@ def segment_by_clustering(
     tree = KDTree(points, leafsize=64, balanced_tree=False, compact_nodes=False)
     spacing = float(np.median(tree.query(support.points[:500], [9])[0]) * np.sqrt(np.pi / 8))
     link = max(LINK_NOISES * support.noise, LINK_SPACINGS * spacing, LINK_RANGES * scale)
-    view = build_plane_view(support, points, viewpoint.sensor, scale, clearance, link)
+    view = build_plane_view(support, points, viewpoint, clearance, link)
     objects, clusters = find_standing_clusters(view, rng)
     if view.sensor is not None:  # it orients the normals
         labels = [label_touching_objects(view.points[rows], view.sensor, link) for rows in objects]
@@ -133,3 +136,35 @@ def segment_by_clustering(
     objects = [np.sort(members) for members, reason in clusters if not reason]
     excluded = [(None, members, reason) for members, reason in clusters if reason]
     return SceneSegmentation(viewpoint, support, dict(enumerate(objects, 1)), excluded)
+
+
+def split_foreground(frame: Frame) -> Frame:
+    """Return `frame` with a label for each region of its mask that is apart in the image or in 3D.
+
+    A thin strip, such as the background that a mask's border lets in, joins the nearest region.
+    """
+    has_objects = frame.labels is not None and frame.labels.any()
+    if frame.label_image is None or not (frame.shape.views and has_objects):
+        return frame
+    view, is_foreground = frame.shape.views[0], frame.label_image > 0
+    labels = np.array(frame.labels, int)
+    points = frame.shape.points[labels > 0].astype(float)
+    pixels = view.sample_rays(points).pixels
+    components = sample_image(ndimage.label(ndimage.maximum_filter(is_foreground, 3))[0], pixels)
+    scale = float(np.median(np.linalg.norm(points - view.position, axis=1)))
+    keys = label_clusters(points, MIN_REGION_DISTANCE * scale) * (components.max() + 1) + components
+    image = np.zeros(is_foreground.shape, int)
+    image[tuple(np.rint(pixels.T[::-1]).astype(int))] = keys + 1
+
+    def fill_mask(seeds: Array) -> Array:
+        nearest = ndimage.distance_transform_edt(seeds == 0, None, False, True)
+        return seeds[tuple(nearest)] * is_foreground
+
+    image, width = fill_mask(image), view.edge_width + 2
+    cores = image * (ndimage.minimum_filter(image, width) == ndimage.maximum_filter(image, width))
+    regions = np.unique(cores[cores > 0])
+    if len(regions) < 2:
+        return frame
+    image = np.searchsorted(regions, fill_mask(image * np.isin(image, regions)), side="right")
+    labels[labels > 0] = sample_image(image, pixels)
+    return replace(frame, labels=labels, label_image=image)

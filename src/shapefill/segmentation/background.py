@@ -7,18 +7,24 @@ from numpy.random import Generator
 from scipy.spatial import KDTree
 
 from shapefill.geometry.arrays import Array, Points
+from shapefill.geometry.distances import select_core
 from shapefill.geometry.planes import Plane
 from shapefill.geometry.sampling import downsample_by_voxel, estimate_spacing
-from shapefill.geometry.transforms import build_basis
-from shapefill.segmentation.clusters import label_clusters
+from shapefill.geometry.transforms import (
+    build_basis,
+    compute_principal_frame,
+    get_scale,
+    transform_points,
+)
+from shapefill.segmentation.clusters import MIN_OBJECT_POINTS, label_clusters
 from shapefill.segmentation.planes import MIN_LEVEL_COSINE, find_planes
 
 # Lengths are in the scan's RMS radii.
+PLANE_VOXEL_SIZE = 0.04
 TOLERANCE = 0.03
 MIN_THICKNESS, THICKNESS_DEVIATIONS = 0.008, 3.2
 MIN_PLANE_FRACTION = 0.05
 MAX_BEHIND_FRACTION = 0.03
-MIN_OBJECT_POINTS = 16
 MAX_WALL_COSINE = np.sin(np.radians(10))
 MIN_SCORE_WITHOUT_HINTS = 1.0  # any face of the object is then a candidate
 # In the body's RMS radii. Only a table top extends this far around it, and a hint excludes that.
@@ -71,18 +77,21 @@ def find_background_planes(
     """Return the floor and the walls of a scan, the largest first.
 
     A table top or a pair of wings also bounds a scan. A background differs by extending around the
-    rest of the scan, by being filled and by having no rim. The (n, 3) `points` are evenly
-    distributed, at an RMS radius of 1. `up` and `sensor` are (3,), where known.
+    rest of the scan, by being filled and by having no rim. `up` and `sensor` are (3,), where known.
     """
+    to_local, points = normalize_for_planes(points)
+    to_scan, scale = np.linalg.inv(to_local), float(get_scale(to_local))
+    up = None if up is None else to_local[:3, :3] @ up / scale
+    sensor = None if sensor is None else transform_points(to_local, sensor)[0]
     has_hints = up is not None or sensor is not None
     min_score = 0 if has_hints else MIN_SCORE_WITHOUT_HINTS
     certain_margin = CERTAIN_MARGIN if has_hints else CERTAIN_MARGIN_WITHOUT_HINTS
     planes = []
-    for candidate, features in describe_candidates(points, up, sensor, rng):
+    for (plane, thickness, is_floor), features in describe_candidates(points, up, sensor, rng):
         score = sum(weight * features[name] for name, weight in WEIGHTS.items())
         is_wide = features["low_margin"] > np.tanh(MARGIN_GAIN * certain_margin)
         if score > min_score or (is_wide and features["body_fraction"] > MIN_CERTAIN_BODY_FRACTION):
-            planes.append(candidate)
+            planes.append(BackgroundPlane(plane.transform(to_scan), thickness / scale, is_floor))
     return planes
 
 
@@ -130,9 +139,8 @@ def compute_plane_features(
         return None
     patch, body = points[is_patch], points[is_body]
     extents = points @ build_basis(candidate.plane.normal)[:2].T @ DIRECTIONS
-    patch_outline, body_outline = (
-        np.quantile(extents[mask], 0.99, axis=0) for mask in (is_patch, is_body)
-    )
+    patch_outline = np.quantile(extents[is_patch], 0.99, axis=0)
+    body_outline = np.quantile(extents[is_body], 0.99, axis=0)
     patch_widths = patch_outline + np.roll(patch_outline, len(AZIMUTHS) // 2)
     body_radius = np.sqrt(body.var(axis=0).sum())
     margins = np.tanh(MARGIN_GAIN * (patch_outline - body_outline) / body_radius)
@@ -158,3 +166,11 @@ def compute_plane_features(
         "connected_fraction": np.mean(label_clusters(body, 2 * voxel_size) == 0),
     }
     return {name: float(value) for name, value in features.items()}
+
+
+def normalize_for_planes(points: Points) -> tuple[Array, Points]:
+    """Return the (4, 4) transform to an RMS radius of 1, and an even sample of `points` in it."""
+    points = select_core(points, 3)
+    to_local = compute_principal_frame(points)
+    local = transform_points(to_local, points)
+    return to_local, local[downsample_by_voxel(local, PLANE_VOXEL_SIZE)]

@@ -1,4 +1,4 @@
-"""Separation of one object from the floor, walls and outliers in its scan, without templates."""
+"""Separation of one object from the clutter in its scan, and detection of scans with no object."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,42 +9,25 @@ from scipy import ndimage
 from scipy.spatial import KDTree
 
 from shapefill.geometry.arrays import Array, Points
-from shapefill.geometry.distances import compute_radii
-from shapefill.geometry.planes import Plane
-from shapefill.geometry.sampling import downsample_by_voxel, estimate_spacing, remove_duplicates
-from shapefill.geometry.transforms import (
-    compute_principal_frame,
-    get_rotation,
-    get_scale,
-    transform_points,
-    transform_position,
-)
+from shapefill.geometry.distances import compute_radii, estimate_radius, select_core
+from shapefill.geometry.planes import Plane, fit_patches
+from shapefill.geometry.sampling import estimate_spacing, remove_duplicates
+from shapefill.geometry.transforms import compute_principal_frame, get_rotation, transform_points
 from shapefill.segmentation.background import (
-    MIN_OBJECT_POINTS,
     BackgroundPlane,
     find_background_planes,
     mask_foreground,
 )
-from shapefill.segmentation.outliers import (
-    estimate_radius,
-    find_attached_clusters,
-    mask_border_points,
-    mask_isolated,
-    select_core,
-    split_clusters,
-)
+from shapefill.segmentation.clusters import MIN_OBJECT_POINTS, select_objects
+from shapefill.segmentation.outliers import mask_border_points, mask_isolated
 
 SAMPLE_SIZE = 20_000
 # Lengths are in RMS radii.
-PLANE_VOXEL_SIZE = 0.04
 MAX_RANGE = 12
-MIN_SECOND_OBJECT_AREA = 0.3  # of the first object's
-MIN_OBJECT_DISTANCE, MIN_DISTANCE_ON_FLOOR = 1.0, 0.4  # occlusion splits a scan less near a floor
-MIN_OBJECT_ASPECT = 0.2  # a thinner cluster is a part, such as a leg
-MIN_CENTER_DISTANCE = 1.75  # over the sum of two clusters' radii; for objects that nearly touch
-MAX_STACKED_COSINE = 0.7  # a cluster above another is a part of it, such as a seat above a base
 MASK_GRID_SIZE = 96
 MIN_NORMAL, FAR_DISTANCE = 0.1, 1000  # a shorter mean normal is that of a nearly closed mesh
+MIN_DEVIATION = 0.02  # the RMS distance from a line or a plane, in the scan's RMS radii
+MAX_THICKNESS, PATCH_POINT_COUNT, PATCH_COUNT = 0.39, 64, 300
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,7 +96,7 @@ def segment_object(
         viewpoint = sensor
         if sensor is None and mean_normal is not None and np.linalg.norm(mean_normal) > MIN_NORMAL:
             viewpoint = sample.mean(axis=0) + FAR_DISTANCE * estimate_radius(sample) * mean_normal
-        planes = find_planes_in_scan_frame(sample, up, viewpoint, rng)
+        planes = find_background_planes(sample, up, viewpoint, rng)
     if planes:
         sample = select_sample(points[mask_foreground(points, planes)])
     if len(sample) < MIN_OBJECT_POINTS:
@@ -126,13 +109,12 @@ def segment_object(
         is_object &= ~mask_border_points(transform_points(to_local, sample), local_sensor)
     if has_only_parts:
         return Segmentation(sample[is_object], sample[~is_object], planes)
-    labels, clusters = split_clusters(transform_points(to_local, sample[is_object]))
-    kept = find_attached_clusters(clusters) + find_large_clusters(clusters)
-    is_object[is_object] = np.isin(labels, kept)
     floor = next((plane for plane, _, is_floor in planes if is_floor), None)
-    up, distance = (floor.normal, MIN_DISTANCE_ON_FLOOR) if floor else (up, MIN_OBJECT_DISTANCE)
+    up = floor.normal if floor else up
     local_up = None if up is None else get_rotation(to_local) @ up
-    object_count = count_objects(clusters, local_up, distance)
+    local = transform_points(to_local, sample[is_object])
+    is_kept, object_count = select_objects(local, local_up, has_floor=floor is not None)
+    is_object[is_object] = is_kept
     return Segmentation(sample[is_object], sample[~is_object], planes, object_count)
 
 
@@ -144,60 +126,20 @@ def select_sample(points: Points) -> Points:
     return sample[compute_radii(sample) <= MAX_RANGE * estimate_radius(sample)]
 
 
-def normalize_for_planes(points: Points) -> tuple[Array, Points]:
-    """Return the (4, 4) transform to an RMS radius of 1, and an even sample of `points` in it."""
-    points = select_core(points, 3)
-    to_local = compute_principal_frame(points)
-    local = transform_points(to_local, points)
-    return to_local, local[downsample_by_voxel(local, PLANE_VOXEL_SIZE)]
+def describe_degeneracy(points: Points, allows_plane: bool = False) -> str | None:
+    """Return why centered (n, 3) `points`, of RMS radius 1, show no object, or None if they do.
 
-
-def find_planes_in_scan_frame(
-    points: Points, up: Array | None, sensor: Array | None, rng: Generator
-) -> list[BackgroundPlane]:
-    to_local, local = normalize_for_planes(points)
-    to_scan, scale = np.linalg.inv(to_local), float(get_scale(to_local))
-    local_up = None if up is None else to_local[:3, :3] @ up / scale
-    planes = find_background_planes(local, local_up, transform_position(to_local, sensor), rng)
-    return [
-        BackgroundPlane(plane.transform(to_scan), thickness / scale, is_floor)
-        for plane, thickness, is_floor in planes
-    ]
-
-
-def find_large_clusters(clusters: list[Points]) -> list[int]:
-    """Return the indices of the `clusters` whose area could be that of a whole object."""
-    min_size = max(MIN_SECOND_OBJECT_AREA * len(clusters[0]), MIN_OBJECT_POINTS)
-    return [index for index, cluster in enumerate(clusters) if len(cluster) >= min_size]
-
-
-def is_thin(cluster: Points) -> bool:
-    deviations = np.linalg.svd(cluster - cluster.mean(axis=0), compute_uv=False)
-    return bool(deviations[1] < MIN_OBJECT_ASPECT * deviations[0])
-
-
-def count_objects(clusters: list[Points], up: Array | None, min_distance: float) -> int:
-    """Return 1 plus the number of large `clusters` that lie well apart from the others."""
-    large = [i for i in find_large_clusters(clusters) if not i or not is_thin(clusters[i])]
-    if len(large) < 2:
-        return 1
-    radii = {index: np.sqrt(clusters[index].var(axis=0).sum()) for index in large}
-    limit = min_distance * max(radii.values())
-    remaining = {index: cluster for index, cluster in enumerate(clusters) if index and len(cluster)}
-    body, merged, count = clusters[0], [0], 1
-    while len(merged) < len(large):
-        tree = KDTree(body)
-        distances = {index: tree.query(cluster)[0].min() for index, cluster in remaining.items()}
-        # A small cluster is merged only if it is near, and can then bridge two large ones.
-        candidates = (i for i in distances if i in large or distances[i] < limit)
-        index = min(candidates, key=distances.__getitem__)
-        if index in large:
-            offsets = [clusters[index].mean(axis=0) - clusters[i].mean(axis=0) for i in merged]
-            ratios = np.linalg.norm(offsets, axis=1) / [radii[index] + radii[i] for i in merged]
-            offset = offsets[ratios.argmin()]
-            cosine = 0 if up is None else abs(offset @ up) / np.linalg.norm(offset)
-            is_apart = distances[index] > limit or ratios.min() > MIN_CENTER_DISTANCE
-            count += is_apart and cosine < MAX_STACKED_COSINE
-            merged.append(index)
-        body = np.concatenate([body, remaining.pop(index)])
-    return int(count)
+    `allows_plane` accepts a single flat face, such as that of a box on a known table.
+    """
+    deviations = np.linalg.svd(points, compute_uv=False) / len(points) ** 0.5
+    if deviations[1] < MIN_DEVIATION / 2:
+        return "it is only a line"
+    if deviations[2] < MIN_DEVIATION and not allows_plane:
+        return "it is only a plane"
+    # A patch's least variance over its greatest is 0 on a plane, and near 1 in a volume.
+    neighbors = KDTree(points).query(points[:PATCH_COUNT], min(PATCH_POINT_COUNT, len(points)))[1]
+    variances = fit_patches(points[neighbors])[1]
+    # The patches of a sparse scan span several surfaces, and so are thicker.
+    if np.median(variances[:, 0] / variances[:, 2]) > MAX_THICKNESS + 6 / len(points):
+        return "its points fill a volume, like noise, and do not lie on a surface"
+    return None

@@ -1,40 +1,25 @@
-"""Detection of isolated points, detached clusters and the background at a mask's border."""
+"""Detection of isolated points, and of the background that a mask's border lets in."""
 
 import numpy as np
 from scipy import ndimage
 from scipy.spatial import KDTree
 
 from shapefill.geometry.arrays import Array, Points
-from shapefill.geometry.distances import compute_radii
-from shapefill.geometry.sampling import downsample_by_voxel, estimate_spacing
+from shapefill.geometry.distances import estimate_radius
+from shapefill.geometry.sampling import estimate_spacing
 from shapefill.geometry.transforms import build_basis
-from shapefill.segmentation.clusters import label_clusters
+from shapefill.segmentation.clusters import LINK_SPACINGS
 
 # Lengths are in the object's RMS radii.
 NEIGHBOR_COUNT = 3
 MAX_OUTLIER_FACTOR = 3.0  # a point's neighbor distance over that of its neighbors
 MIN_ISOLATION, MAX_ISOLATION = 0.06, 0.3
-LINK_DISTANCE, LINK_SPACINGS = 0.15, 3.5
-BASE_DISTANCE, DISTANCE_PER_AREA = 0.3, 10.0  # a cluster may be detached by more, the larger it is
-BOUNDING_MARGIN = 1.25  # an occluded part, such as a far leg, is inside the bounding sphere
-MAX_CLUSTERS = 64
 MIN_PIXEL_SIZE, MAX_PIXEL_SIZE = 0.025, 0.06  # a sparser scan has no measurable silhouette
 BORDER_WIDTH = 0.06
 MIN_DEPTH_JUMP = 0.35
 MIN_SENSOR_DISTANCE = 2.0
 MAX_HIDDEN_FRACTION = 0.15  # a scan with more has several viewpoints
 MAX_MAP_SIZE = 512
-
-
-def select_core(points: Points, radius_factor: float = 2.0) -> Points:
-    """Return the `points` within `radius_factor` times the radius that holds 80% of them."""
-    distances = compute_radii(points)
-    return points[distances <= radius_factor * np.quantile(distances, 0.8)]
-
-
-def estimate_radius(points: Points) -> float:
-    """Return the RMS radius of (n, 3) `points`, without those that are far from the rest."""
-    return float(np.sqrt(select_core(points).var(axis=0).sum()))
 
 
 def mask_isolated(points: Points) -> Array:
@@ -51,36 +36,6 @@ def mask_isolated(points: Points) -> Array:
     is_sparser = k_distances > MAX_OUTLIER_FACTOR * expected
     limit = max(MAX_ISOLATION * radius, LINK_SPACINGS * median_distance)
     return (is_sparser & (k_distances > MIN_ISOLATION * radius)) | (k_distances > limit)
-
-
-def split_clusters(points: Points) -> tuple[Array, list[Points]]:
-    """Return the (n,) cluster of each point, and the largest clusters, evenly downsampled."""
-    link = max(LINK_DISTANCE * estimate_radius(points), LINK_SPACINGS * estimate_spacing(points))
-    labels = label_clusters(points, link)
-    indices = downsample_by_voxel(points, link / 3)
-    cluster_count = min(labels.max() + 1, MAX_CLUSTERS)
-    return labels, [points[indices[labels[indices] == label]] for label in range(cluster_count)]
-
-
-def find_attached_clusters(clusters: list[Points]) -> list[int]:
-    """Return the indices of the `clusters` that belong to the same object as the first one."""
-    attached, body = [0], clusters[0]
-    while True:
-        tree, radius = KDTree(body), np.sqrt(body.var(axis=0).sum())
-        center = body.mean(axis=0)
-        max_distance = BOUNDING_MARGIN * np.linalg.norm(body - center, axis=1).max()
-        added = []
-        for index, cluster in enumerate(clusters):
-            if index in attached or not len(cluster):
-                continue
-            max_distance = radius * (BASE_DISTANCE + DISTANCE_PER_AREA * len(cluster) / len(body))
-            is_within_bounds = np.linalg.norm(cluster - center, axis=1).max() < max_distance
-            if is_within_bounds or tree.query(cluster)[0].min() < max_distance:
-                added.append(index)
-        if not added:
-            return attached
-        attached += added
-        body = np.concatenate([clusters[index] for index in attached])
 
 
 def mask_border_points(points: Points, sensor: Array) -> Array:

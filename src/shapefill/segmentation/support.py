@@ -9,8 +9,8 @@ from numpy.random import Generator
 from scipy.spatial import KDTree
 
 from shapefill.geometry.arrays import Array, Points
+from shapefill.geometry.distances import compute_size
 from shapefill.geometry.planes import Plane
-from shapefill.geometry.sampling import remove_duplicates, sample_rows
 from shapefill.geometry.transforms import transform_points
 from shapefill.segmentation.planes import find_planes, fit_plane, orient_plane
 from shapefill.segmentation.viewpoint import Viewpoint
@@ -110,11 +110,6 @@ def score_objects(support: Support, objects: list[Points], tolerance: float) -> 
     return score
 
 
-def sample_points(points: Points, count: int, rng: Generator) -> Points:
-    """Return at most `count` distinct random points."""
-    return remove_duplicates(sample_rows(points, count, rng))
-
-
 def mask_off_support(points: Points, support: Support) -> Array:
     """Return the (n,) mask of an object's `points` without those of the table around its base.
 
@@ -128,9 +123,3 @@ def mask_off_support(points: Points, support: Support) -> Array:
     base = KDTree(points[is_kept & (heights < 3 * clearance)])
     is_kept[~is_kept] = base.query(points[~is_kept])[0] < 1.5 * clearance
     return is_kept
-
-
-def compute_size(points: Points) -> float:
-    """Return the extent of (n, 3) `points` along their longest principal axis."""
-    centered = points - points.mean(axis=0)
-    return float(np.ptp(centered @ np.linalg.eigh(centered.T @ centered)[1], axis=0).max())

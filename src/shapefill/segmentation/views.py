@@ -6,16 +6,12 @@ import numpy as np
 from numpy.random import Generator
 
 from shapefill.geometry.arrays import Array, Points
+from shapefill.geometry.distances import select_core
+from shapefill.geometry.sampling import sample_points
 from shapefill.geometry.transforms import compute_principal_frame, transform_points
 from shapefill.geometry.views import View, compute_tolerances, find_sensors
-from shapefill.segmentation.outliers import mask_border_points, select_core
-from shapefill.segmentation.support import (
-    OBJECT_SAMPLE_SIZE,
-    SAMPLE_SIZE,
-    Support,
-    find_support,
-    sample_points,
-)
+from shapefill.segmentation.outliers import mask_border_points
+from shapefill.segmentation.support import OBJECT_SAMPLE_SIZE, SAMPLE_SIZE, Support, find_support
 from shapefill.segmentation.viewpoint import estimate_viewpoint
 
 MIN_VIEW_POINTS = 50

@@ -5,7 +5,7 @@ import pytest
 import torch
 from point_clouds import sample_rectangle
 
-from shapefill.completion.filling import SurfaceEstimate, fill_missing_surface
+from shapefill.completion.assembly import SurfaceEstimate, fill_missing_surface
 from shapefill.geometry.distances import compute_nearest_distances
 from shapefill.geometry.transforms import build_similarity
 from shapefill.priors.points.inference.ensemble import SampleEnsemble

@@ -17,6 +17,7 @@ from shapefill.priors.volume.training.batches import Batch, build_batch, perturb
 from shapefill.priors.volume.training.carving import Resolution, ShapeTensors, SpaceCarver
 from shapefill.priors.volume.training.distribution import (
     SINGLE_GRID_MIX,
+    BatchSampler,
     FrameParameters,
     sample_parameters,
 )
@@ -74,7 +75,7 @@ def build_sphere_batch(sphere_store, positions=((8, 0, 2),), **groups):
     """Return the batch of exact views of the unit sphere on a table, in a grid of half side 1.5."""
     identity, rng = np.eye(3).tolist(), np.random.default_rng(0)
     parameters = override_fields(
-        sample_parameters(sphere_store, 24, 1, len(positions), rng, SINGLE_GRID_MIX),
+        sample_parameters(BatchSampler(rng, 1), sphere_store, 24, len(positions), SINGLE_GRID_MIX),
         shape={"to_world": identity, "to_shape": identity, "distance_scale": 1, "height_warp": 0},
         frame={
             "rotation": identity,
@@ -242,8 +243,9 @@ def test_fitted_box_errs_only_where_the_scan_does_not_bound_it():
 
 @pytest.mark.slow
 def test_random_scans_lie_on_their_targets_and_exact_predictions_have_no_loss(sphere_store):
+    sampler = BatchSampler(np.random.default_rng(0), 32)
     parameters = override_fields(
-        sample_parameters(sphere_store, 24, 32, 1, np.random.default_rng(0), SINGLE_GRID_MIX),
+        sample_parameters(sampler, sphere_store, 24, 1, SINGLE_GRID_MIX),
         views={"max_error": 0.05},
         layout={"floor_radius": 0},
         cloud={"outlier_count": 0},

@@ -21,8 +21,8 @@ from shapefill.meshing.pipeline import build_mesh
 from shapefill.priors.trials import iterate_trials
 from shapefill.priors.volume.backend import VolumeBackend
 from shapefill.priors.volume.config import VolumeMetadata, VolumePrior
-from shapefill.progress import Progress
 from shapefill.simulation.objects import simulate_object_scan
+from shapefill.training.trainer import Trainer
 
 MIN_TRIALS, MAX_TRIALS = 2, 192
 MAX_NOISE, MAX_DRIFT = 0.008, 0.03  # in the object's radii
@@ -33,40 +33,31 @@ TRUTH_POINT_COUNT, VERTEX_COUNT = 50_000, 500
 class Trial(NamedTuple):
     """One completed scan. The arrays are for generated vertices, in voxels."""
 
-    chamfer_distance: float
-    scan_chamfer_distance: float
+    chamfer_distances: list[float]  # of the completion, and of the scan alone
     quantiles: Array
     errors: Array
 
 
 def calibrate_prior(
-    prior: VolumePrior,
-    validation_meshes: Sequence[Shape],
-    seconds: float,
-    rng: Generator,
-    device: str,
-    progress: Progress,
+    prior: VolumePrior, validation_meshes: Sequence[Shape], seconds: float, trainer: Trainer
 ) -> VolumePrior:
     """Return `prior` with a calibrated uncertainty and its measured error, in about `seconds`.
 
     `validation_meshes` have +Z up. Half of their simulated scans come with up and the sensor.
     """
     backend = VolumeBackend(replace(prior, metadata=VolumeMetadata()))
-    trials = list[Trial]()
+    trials, rng, progress = list[Trial](), np.random.default_rng(trainer.seed), trainer.progress
     for index, mesh in iterate_trials(validation_meshes, seconds, MIN_TRIALS, MAX_TRIALS, progress):
         try:
-            trials.append(run_trial(backend, mesh, index % 2 == 0, device, rng))
+            trials.append(run_trial(backend, mesh, index % 2 == 0, str(trainer.device), rng))
         except InputError, NoFit:  # a view with too few points, or an empty prediction
             continue
     if not trials:
         raise InputError("the prior completes no validation shape: increase `minutes`")
-    chamfer_distances, scan_distances, quantiles, errors = zip(*trials, strict=True)
-    quality = {
-        "held_back_shapes": len(validation_meshes),
-        "held_back_scans": len(trials),
-        "held_back_cd": round(float(np.mean(chamfer_distances)), 2),
-        "scan_alone_cd": round(float(np.mean(scan_distances)), 2),
-    }
+    distances, quantiles, errors = zip(*trials, strict=True)
+    distance, scan_distance = (round(float(mean), 2) for mean in np.mean(distances, axis=0))
+    counts = {"held_back_shapes": len(validation_meshes), "held_back_scans": len(trials)}
+    quality = counts | {"held_back_cd": distance, "scan_alone_cd": scan_distance}
     card = prior.card | {"quality": prior.card.get("quality", {}) | quality}
     metadata, log_quantiles = VolumeMetadata(), np.log(np.concatenate(quantiles))
     if len(log_quantiles):
@@ -96,9 +87,7 @@ def run_trial(
     true_points, points = (sample_surface(s, TRUTH_POINT_COUNT, rng)[0] for s in (truth, mesh))
     generated = sample_rows(np.flatnonzero(mesh.fields["observed"] == 0), VERTEX_COUNT, rng)
     voxel_size = solid.sdf.spacing * get_scale(solid.pose)
-    return Trial(
-        score_completion(points, true_points)["cd"],
-        score_completion(scan.points, true_points)["cd"],
-        mesh.fields["uncertainty"][generated] / voxel_size,
-        compute_nearest_distances(mesh.points[generated], true_points) / voxel_size,
-    )
+    distances = [score_completion(cloud, true_points)["cd"] for cloud in (points, scan.points)]
+    quantiles = mesh.fields["uncertainty"][generated] / voxel_size
+    errors = compute_nearest_distances(mesh.points[generated], true_points) / voxel_size
+    return Trial(distances, quantiles, errors)

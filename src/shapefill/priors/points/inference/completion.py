@@ -3,8 +3,7 @@
 import numpy as np
 from numpy.random import Generator
 
-from shapefill.completion.assembly import assemble_cloud
-from shapefill.completion.filling import SurfaceEstimate
+from shapefill.completion.assembly import SurfaceEstimate, assemble_cloud
 from shapefill.completion.preprocessing import PreprocessedScan
 from shapefill.completion.result import Completion
 from shapefill.geometry.shape import Shape

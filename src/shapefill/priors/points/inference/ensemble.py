@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.spatial import KDTree
 
-from shapefill.completion.filling import MIN_SCAN_DISTANCE
+from shapefill.completion.assembly import MIN_SCAN_DISTANCE
 from shapefill.geometry.arrays import Array, Points
 from shapefill.geometry.distances import compute_nearest_distances
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.random import Generator
 
-from shapefill.completion.filling import SurfaceEstimate
+from shapefill.completion.assembly import SurfaceEstimate
 from shapefill.completion.preprocessing import NormalizedCloud
 from shapefill.completion.uncertainty import predict_uncertainty
 from shapefill.errors import InputError

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from numpy.random import Generator
 
-from shapefill.completion.filling import MIN_SCAN_DISTANCE, SurfaceEstimate
+from shapefill.completion.assembly import MIN_SCAN_DISTANCE, SurfaceEstimate
 from shapefill.diffusion.nsds import sample_nsds
 from shapefill.diffusion.nsds_settings import SETTINGS_BY_METHOD, Nsds
 from shapefill.geometry.arrays import Array, Points

@@ -65,6 +65,5 @@ def build_solid(probability: Array, uncertainty: Array, pose: Array) -> SolidEst
 
 def compute_fit(cloud: NormalizedCloud, mean: Occupancy) -> float:
     """Return the fraction of the scan that the solid holds, times the solid's expected IoU."""
-    return float(
-        np.mean(mean.sample(cloud.uniform_points) > MIN_INLIER_PROBABILITY) * mean.expected_iou
-    )
+    is_inlier = mean.sample(cloud.uniform_points) > MIN_INLIER_PROBABILITY
+    return float(is_inlier.mean() * mean.expected_iou)

@@ -82,14 +82,11 @@ def encode_cloud(
     if cloud and cloud.support_plane:
         centers = build_voxel_centers(grid_size).view(-1, 3).numpy()
         heights = cloud.support_plane.transform(frame.to_grid).compute_heights(centers)
-    features = encode_scan(
-        to_batch(transform_points(frame.to_grid, points)),
-        to_batch(np.ones(len(points))) > 0,
-        to_batch(transform_points(frame.to_grid, np.ones((1, 3)) if sensor is None else sensor)[0]),
-        to_batch(sensor is not None),
-        view_features,
-        to_batch(heights * grid_size / 2),
-    )
+    scan = to_batch(transform_points(frame.to_grid, points))
+    position = transform_points(frame.to_grid, np.ones((1, 3)) if sensor is None else sensor)[0]
+    hints = to_batch(position), to_batch(sensor is not None)
+    is_valid = to_batch(np.ones(len(points))) > 0
+    features = encode_scan(scan, is_valid, *hints, view_features, to_batch(heights * grid_size / 2))
     # A network without view inputs knows free space only together with a single sensor.
     has_views = bool(views) and (network.has_view_inputs or sensor is not None)
     flags = [frame.is_fitted, frame.is_upright, sensor is not None, has_views]

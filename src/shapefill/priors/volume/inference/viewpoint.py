@@ -23,12 +23,10 @@ def compute_occluded_fractions(points: Points, bases: Array) -> Array:
     """
     x, y, z = np.moveaxis(bases @ points.T.astype(np.float32), 1, 0)
     depths = np.maximum(SENSOR_DISTANCE - z, 1)
-    columns, rows = (
-        (axis * (SENSOR_DISTANCE / PIXEL_SIZE) / depths + MAP_SIZE / 2).clip(0, MAP_SIZE - 1)
-        for axis in (x, y)
-    )
+    coordinates = np.stack([x, y]) * (SENSOR_DISTANCE / PIXEL_SIZE) / depths + MAP_SIZE / 2
+    columns, rows = coordinates.clip(0, MAP_SIZE - 1).astype(int)
     maps = np.arange(len(bases))[:, None]
-    pixels = (maps * MAP_SIZE + rows.astype(int)) * MAP_SIZE + columns.astype(int)
+    pixels = (maps * MAP_SIZE + rows) * MAP_SIZE + columns
     nearest = np.full(len(bases) * MAP_SIZE**2, np.inf, np.float32)
     np.minimum.at(nearest, pixels.ravel(), depths.ravel())
     return (depths > nearest[pixels] + DEPTH_TOLERANCE).mean(axis=1)

@@ -9,15 +9,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from shapefill.models.unet import GridUNet, merge_blocks, split_blocks
-from shapefill.priors.volume.model.encoding import (
-    SCAN_FEATURE_COUNT,
-    VIEW_FEATURE_COUNT,
-    build_voxel_centers,
-)
+from shapefill.priors.volume.model.encoding import build_voxel_centers
 
 REFERENCE_GRID_SIZE = 64  # noise levels are stated for this grid; see `get_sigma_scale`
 MIN_FRAMING_GRID_SIZE = 32
 CONDITION_COUNT = 14
+SCAN_FEATURE_COUNT, VIEW_FEATURE_COUNT = 7, 4  # the channels of `encode_scan`
 SCAN_FLAG_COUNT, VIEW_FLAG_COUNT = 4, 2
 OUTPUT_COUNT = 24  # 8 voxels × (logit, quantile), up, the sensor direction, and 2 unused
 

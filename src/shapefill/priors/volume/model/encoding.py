@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-SCAN_FEATURE_COUNT, VIEW_FEATURE_COUNT = 7, 4
 COVERAGE_WIDTH = 1.5  # voxels over which a mask is blurred
 NO_HIT = 1e4  # the depth of an empty pixel
 RAY_PIXEL_VOXELS = 1.5  # the pixel size of the depth map behind the ray channel

@@ -6,15 +6,16 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from shapefill.priors.volume.training.carving import SDF_HALF_EXTENT
 from shapefill.priors.volume.training.distribution import (
     CUT_SAMPLE_COUNT,
-    HOLE_COUNT,
     MAX_OUTLIER_COUNT,
     CloudParameters,
     ShapeParameters,
 )
 
 MAX_OUTLIER_FRACTION = 0.04
+SDF_SAMPLE_LIMIT = 1.1  # inside the stored SDF; beyond it, distances are extrapolated
 
 
 class Surface(NamedTuple):
@@ -46,9 +47,9 @@ def crop_scan(points: Tensor, is_valid: Tensor, crop: CloudParameters) -> Tensor
     heights = (points * crop.cut_normal[:, None]).sum(2)
     cut_height = heights[:, :CUT_SAMPLE_COUNT].sort(1).values.gather(1, crop.cut_rank[:, None])
     is_valid = is_valid & ((heights < cut_height) | ~crop.is_cut[:, None])
-    for hole in range(HOLE_COUNT):
+    for hole, radius in enumerate(crop.hole_radii.unbind(1)):
         squared_distances = (points - points[:, hole, None]).square().sum(2)
-        is_valid = is_valid & (squared_distances >= crop.hole_radii[:, hole, None].square())
+        is_valid = is_valid & (squared_distances >= radius[:, None].square())
     ranks = torch.rand_like(heights) * is_valid.sum(1, keepdim=True)
     return is_valid & (ranks < crop.point_count[:, None])
 
@@ -63,3 +64,12 @@ def corrupt_scan(points: Tensor, is_valid: Tensor, cloud: CloudParameters) -> tu
     counts = torch.minimum(cloud.outlier_count, MAX_OUTLIER_FRACTION * is_valid.sum(1))
     is_outlier = torch.arange(MAX_OUTLIER_COUNT, device=points.device) < counts[:, None]
     return torch.cat([points, outliers], 1), torch.cat([is_valid, is_outlier], 1)
+
+
+def sample_sdfs(sdfs: Tensor, points: Tensor, shape: ShapeParameters) -> Tensor:
+    """Return the (batch, m) signed distances of (batch, m, 3) `points`, in the world frame."""
+    local = warp_height(points @ shape.to_shape.mT, shape.half_height, -shape.height_warp)
+    clamped = local.clamp(-SDF_SAMPLE_LIMIT, SDF_SAMPLE_LIMIT)
+    coordinates = (clamped / SDF_HALF_EXTENT).flip(2)[:, None, None]  # in the order z, y, x
+    values = functional.grid_sample(sdfs[:, None].float(), coordinates, "bilinear", "border", False)
+    return (values.flatten(1) + (local - clamped).norm(dim=2)) * shape.distance_scale[:, None]

@@ -6,28 +6,18 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from shapefill.priors.volume.model.encoding import (
-    NO_HIT,
-    build_voxel_centers,
-    encode_scan,
-    encode_views,
-)
+from shapefill.priors.volume.model.encoding import build_voxel_centers, encode_scan, encode_views
 from shapefill.priors.volume.training.augmentation import (
     build_object,
     corrupt_scan,
     crop_scan,
-    warp_height,
+    sample_sdfs,
 )
-from shapefill.priors.volume.training.carving import SDF_HALF_EXTENT, ShapeTensors
-from shapefill.priors.volume.training.distribution import (
-    BatchParameters,
-    FrameParameters,
-    ShapeParameters,
-)
+from shapefill.priors.volume.training.carving import ShapeTensors
+from shapefill.priors.volume.training.distribution import BatchParameters, FrameParameters
 from shapefill.priors.volume.training.tabletop import sample_views, simulate_views
 
 MIN_HALF_SIZE = 0.6
-SDF_SAMPLE_LIMIT = 1.1  # inside the stored SDF; beyond it, distances are extrapolated
 
 
 class Batch(NamedTuple):
@@ -74,30 +64,22 @@ def build_batch(shapes: ShapeTensors, parameters: BatchParameters, grid_size: in
     clearances = torch.where(condition.has_depth[:, None, None], clearances / voxel_size, torch.nan)
     plane = torch.where(condition.has_support, floor_height + condition.support_error, -torch.inf)
     sensor, has_several = transform.map_to_grid(cameras.positions)[:, 0], len(coverage[0]) > 1
-    features = encode_scan(
-        transform.map_to_grid(points),
-        is_valid,
-        sensor,
-        condition.has_sensor,
-        encode_views(clearances, coverage, is_inside & condition.has_mask[:, None, None]),
-        (centers[..., 2] - plane[:, None]) / voxel_size[:, 0],
-    )
+    context = encode_views(clearances, coverage, is_inside & condition.has_mask[:, None, None])
+    heights = (centers[..., 2] - plane[:, None]) / voxel_size[:, 0]
+    points = transform.map_to_grid(points)
+    features = encode_scan(points, is_valid, sensor, condition.has_sensor, context, heights)
     flags = [frame.is_fitted, frame.has_up, condition.has_sensor, condition.has_depth]
     flags += [condition.has_mask, condition.has_depth & has_several]
-    return Batch(
-        features,
-        flags=torch.stack(flags, 1).float(),
-        sigma=condition.sigma,
-        sdf=(sample_sdfs(shapes.sdfs, centers, shape) / voxel_size[:, 0]).view(features.shape[:4]),
-        up=frame.rotation[:, :, 2],
-        sensor_direction=functional.normalize(sensor, dim=1) * (~is_whole & (not has_several)),
-    )
+    sdf = (sample_sdfs(shapes.sdfs, centers, shape) / voxel_size[:, 0]).view(features.shape[:4])
+    direction = functional.normalize(sensor, dim=1) * (~is_whole & (not has_several))
+    up = frame.rotation[:, :, 2]
+    return Batch(features, torch.stack(flags, 1).float(), condition.sigma, sdf, up, direction)
 
 
 def compute_boxes(points: Tensor, is_valid: Tensor) -> Tensor:
     """Return the (batch, 2, 3) lower and upper corners of the (batch, n) valid `points`."""
-    lower = torch.where(is_valid[..., None], points, NO_HIT).amin(1)
-    return torch.stack([lower, torch.where(is_valid[..., None], points, -NO_HIT).amax(1)], 1)
+    lower = torch.where(is_valid[..., None], points, torch.inf).amin(1)
+    return torch.stack([lower, torch.where(is_valid[..., None], points, -torch.inf).amax(1)], 1)
 
 
 def perturb_box(shape_box: Tensor, scanned_box: Tensor, frame: FrameParameters) -> Tensor:
@@ -142,12 +124,3 @@ def fit_grid_transform(
     half_size = torch.where(is_fitted, (upper - lower).amax(1) / 2, radii.amax(1))
     half_size = half_size.clamp(min=MIN_HALF_SIZE) * frame.margin
     return GridTransform(frame.rotation, center[:, None], half_size[:, None, None])
-
-
-def sample_sdfs(sdfs: Tensor, points: Tensor, shape: ShapeParameters) -> Tensor:
-    """Return the (batch, m) signed distances of (batch, m, 3) `points`, in the world frame."""
-    local = warp_height(points @ shape.to_shape.mT, shape.half_height, -shape.height_warp)
-    clamped = local.clamp(-SDF_SAMPLE_LIMIT, SDF_SAMPLE_LIMIT)
-    coordinates = (clamped / SDF_HALF_EXTENT).flip(2)[:, None, None]  # in the order z, y, x
-    values = functional.grid_sample(sdfs[:, None].float(), coordinates, "bilinear", "border", False)
-    return (values.flatten(1) + (local - clamped).norm(dim=2)) * shape.distance_scale[:, None]

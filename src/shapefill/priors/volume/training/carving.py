@@ -10,13 +10,13 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from shapefill.geometry.shape import Shape
-from shapefill.geometry.transforms import sample_sphere_directions
+from shapefill.geometry.transforms import normalize_points, sample_sphere_directions
 from shapefill.priors.volume.model.denoiser import REFERENCE_GRID_SIZE
 from shapefill.priors.volume.model.encoding import NO_HIT, build_voxel_centers
 from shapefill.priors.volume.training.distance_transform import compute_distances
-from shapefill.priors.volume.training.surface_samples import sample_mesh
 
 SDF_HALF_EXTENT = 1.12
 MAP_HALF_EXTENT = 1.95  # holds the SDF's cube from every direction
@@ -24,6 +24,9 @@ MIN_VIEW_COUNT = 2  # a single view may look through a hole
 PROBE_DISTANCE = 0.035  # from the surface to the voxels on its two sides, at the reference grid
 TWO_SIDED_LENGTH = 0.5
 ROLL_REFERENCE = (0.31, 0.53, 0.79)  # parallel to no view, and oblique to the axes
+MIN_AXIS_STRENGTH = 0.06  # below it, a shape is round and has no dominant horizontal axes
+MIN_YAW, MAX_YAW = 0.03, 0.75  # radians; near 0 or 45°, the file's own heading is kept
+MIN_HALF_EXTENT = 0.005
 
 
 class Resolution:
@@ -121,3 +124,46 @@ def build_view_bases(count: int) -> Tensor:
     right = np.cross(forward, ROLL_REFERENCE)
     right /= np.linalg.norm(right, axis=1, keepdims=True)
     return torch.from_numpy(np.stack([right, np.cross(forward, right), forward], axis=2)).float()
+
+
+def sample_mesh(mesh: Shape, count: int, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
+    """Return (count, 3) random points, their unoriented normals and the (3,) half extents.
+
+    The points are uniform by area on the upright `mesh`, which is rotated onto its dominant axes.
+    """
+    assert mesh.faces is not None
+    corners = normalize_points(mesh.points[mesh.faces.ravel()].astype(float))
+    triangles = torch.from_numpy(corners.reshape(-1, 3, 3).astype(np.float32)).to(device)
+    first, second, third = triangles.unbind(1)
+    face_normals = torch.linalg.cross(second - first, third - first)
+    cumulative_areas = face_normals.norm(dim=1).cumsum(0)
+    quantiles, u, v = torch.rand(3, count, device=device)
+    indices = torch.searchsorted(cumulative_areas, quantiles * cumulative_areas[-1])
+    indices = indices.clamp(max=len(triangles) - 1)
+    barycentric = torch.stack([1 - u.sqrt(), u.sqrt() * (1 - v), u.sqrt() * v], 1)
+    points = (triangles[indices] * barycentric[..., None]).sum(1)
+    normals = functional.normalize(face_normals, dim=1, eps=1e-20)[indices]
+
+    yaw = estimate_yaw(normals)
+    points, normals = rotate_about_z(points, -yaw), rotate_about_z(normals, -yaw)
+    lower, upper = points.aminmax(dim=0)
+    scale = ((upper - lower) / 2).max()
+    half_extents = ((upper - lower) / 2 / scale).clamp(min=MIN_HALF_EXTENT)
+    return (points - (lower + upper) / 2) / scale, normals, half_extents
+
+
+def estimate_yaw(normals: Tensor) -> Tensor:
+    """Return the heading, modulo 90°, on which the horizontal (n, 3) `normals` agree, or 0."""
+    angles = 4 * torch.atan2(normals[:, 1], normals[:, 0])
+    weights = normals[:, :2].square().sum(1).square()
+    sine, cosine = (weights * angles.sin()).mean(), (weights * angles.cos()).mean()
+    yaw = torch.atan2(sine, cosine) / 4
+    has_axes = torch.hypot(sine, cosine) > MIN_AXIS_STRENGTH
+    return torch.where(has_axes & (yaw.abs() > MIN_YAW) & (yaw.abs() < MAX_YAW), yaw, 0)
+
+
+def rotate_about_z(vectors: Tensor, angles: Tensor) -> Tensor:
+    """Rotate (..., 3) `vectors` by `angles` in radians, which broadcast against (...)."""
+    x, y, z = vectors.unbind(-1)
+    cosine, sine = angles.cos(), angles.sin()
+    return torch.stack([x * cosine - y * sine, x * sine + y * cosine, z], -1)

@@ -77,7 +77,7 @@ class LayoutParameters(NamedTuple):
     directions: Tensor  # (2, 3) from the object to each neighbor, horizontal or nearly vertical
     distances: Tensor  # (2,) between them
     scales: Tensor  # (2,)
-    yaws: Tensor  # (2,)
+    rotations: Tensor  # (2, 3, 3) about +Z
     table_radius: Tensor  # 0 for no table
     wall_distance: Tensor  # behind the origin
     clearance: Tensor  # the height below which segmentation assigns points to the table
@@ -148,6 +148,10 @@ class BatchSampler:
     def sample_normal(self, deviation: float, *size: int) -> Tensor:
         return to_tensor(self.rng.normal(0, deviation, (self.batch_size, *size)))
 
+    def sample_headings(self, *size: int) -> Tensor:
+        """Return (..., 3, 3) uniform rotations about +Z."""
+        return to_tensor(build_z_rotation(self.sample_uniform(0, 2 * math.pi, *size).numpy()))
+
     def sample_rows(self, rows: ArrayLike, weights: Sequence[float] | None = None) -> Tensor:
         return to_tensor(self.rng.choice(np.asarray(rows), self.batch_size, p=weights))
 
@@ -161,15 +165,9 @@ def select_matrices(mask: Tensor, if_set: Tensor, otherwise: Tensor) -> Tensor:
 
 
 def sample_parameters(
-    store: ShapeStore,
-    grid_size: int,
-    batch_size: int,
-    view_count: int,
-    rng: Generator,
-    mix: TaskMix,
+    sampler: BatchSampler, store: ShapeStore, grid_size: int, view_count: int, mix: TaskMix
 ) -> BatchParameters:
-    """Return the parameters of `batch_size` examples with `view_count` views each, on the CPU."""
-    sampler = BatchSampler(rng, batch_size)
+    """Return the parameters of a batch of examples with `view_count` views each, on the CPU."""
     has_depth, has_table = sampler.sample_mask(0.62), sampler.sample_mask(0.9)
     is_whole = ~has_depth & sampler.sample_mask(0.33)
     is_empty, is_single = is_whole & sampler.sample_mask(0.12), view_count == 1
@@ -187,14 +185,10 @@ def sample_parameters(
         sigma=sigma * (is_empty | sampler.sample_mask(mix.noisy_input)),
     )
     views = sample_cameras(sampler, view_count, has_table, has_depth, is_lidar)
-    return BatchParameters(
-        sample_shape(sampler, store, has_depth),
-        sample_frame(sampler, mix, has_support),
-        condition,
-        sample_layout(sampler, views, has_table, has_depth, has_floor),
-        views,
-        sample_cloud(sampler, ~has_depth, is_whole, is_empty),
-    )
+    shape, frame = sample_shape(sampler, store, has_depth), sample_frame(sampler, mix, has_support)
+    layout = sample_layout(sampler, views.positions[:, 0], has_table, has_depth, has_floor)
+    cloud = sample_cloud(sampler, ~has_depth, is_whole, is_empty)
+    return BatchParameters(shape, frame, condition, layout, views, cloud)
 
 
 def sample_shape(sampler: BatchSampler, store: ShapeStore, has_depth: Tensor) -> ShapeParameters:
@@ -258,14 +252,10 @@ def sample_cameras(
 
 
 def sample_layout(
-    sampler: BatchSampler,
-    views: ViewParameters,
-    has_table: Tensor,
-    has_depth: Tensor,
-    has_floor: Tensor,
+    sampler: BatchSampler, sensor: Tensor, has_table: Tensor, has_depth: Tensor, has_floor: Tensor
 ) -> LayoutParameters:
     """Return a first neighbor that is often an occluder, and a second that is sometimes stacked."""
-    heading = torch.atan2(views.positions[:, 0, 1:2], views.positions[:, 0, :1])
+    heading = torch.atan2(sensor[:, 1:2], sensor[:, :1])
     angles = heading + sampler.sample_normal(1, 2) * to_tensor([0.8, 3])
     vertical = sampler.sample_rows([[0, 0], [0, -8], [0, 8]], [0.65, 0.25, 0.1])
     directions = functional.normalize(torch.stack([angles.cos(), angles.sin(), vertical], 2), dim=2)
@@ -274,7 +264,7 @@ def sample_layout(
         directions=directions,
         distances=sampler.sample_uniform(-0.3, 1.2, 2).relu() * (vertical == 0),
         scales=sampler.sample_log_uniform(0.45, 1.3, 2),
-        yaws=sampler.sample_uniform(0, 2 * math.pi, 2),
+        rotations=sampler.sample_headings(2),
         table_radius=sampler.sample_log_uniform(1.8, 30) * has_table,
         wall_distance=sampler.sample_log_uniform(2, 15),
         clearance=torch.where(sampler.sample_mask(0.6), sampler.sample_uniform(-0.05, 0.15), -9),
@@ -314,13 +304,11 @@ def sample_cloud(
 def sample_frame(sampler: BatchSampler, mix: TaskMix, has_support: Tensor) -> FrameParameters:
     is_fitted = sampler.sample_mask(mix.fitted_frame)
     has_up = has_support | sampler.sample_mask(mix.known_up)
-    headings = to_tensor(build_z_rotation(sampler.sample_uniform(0, 2 * math.pi).numpy()))
     uniform = to_tensor(Rotation.random(sampler.batch_size, rng=sampler.rng).as_matrix())
-    rotation = select_matrices(
-        is_fitted & sampler.sample_mask(0.87),
-        select_matrices(has_up, torch.eye(3), sampler.sample_rows(CUBE_ROTATIONS)),
-        select_matrices(has_up, headings, uniform),
-    )
+    is_aligned = is_fitted & sampler.sample_mask(0.87)
+    aligned = select_matrices(has_up, torch.eye(3), sampler.sample_rows(CUBE_ROTATIONS))
+    unaligned = select_matrices(has_up, sampler.sample_headings(), uniform)
+    rotation = select_matrices(is_aligned, aligned, unaligned)
     jitter_angle = sampler.sample_rows(np.radians([[0.5], [2], [5]]), [0.45, 0.4, 0.15])
     jitter = Rotation.from_rotvec((sampler.sample_normal(1, 3) * jitter_angle).numpy())
     fitted_margin = sampler.sample_uniform(1.08, 1.35)

@@ -22,7 +22,6 @@ from shapefill.priors.volume.training.depth_sensor import (
     mask_measured_pixels,
 )
 from shapefill.priors.volume.training.distribution import LayoutParameters, ViewParameters
-from shapefill.priors.volume.training.surface_samples import rotate_about_z
 
 IMAGE_WIDTH, PIXELS_PER_VOXEL = 3.84, 3  # the width holds any shape; the voxels are of one side
 SPLAT_BIAS = 0.35  # pixels by which a silhouette of splatted points is too wide
@@ -87,15 +86,10 @@ def simulate_views(
     is_hit &= points[..., 2] > expand(floor_height + layout.clearance)
     is_hit |= is_measured & (exact == table) & (table_radii < expand(layout.floor_radius))
     is_hit &= torch.arange(size, device=u.device)[:, None] % expand(views.ring_spacing) == 0
-    return DepthViews(
-        torch.where(is_measured, depths, torch.nan),
-        blur_images(masks.float()).view_as(exact),
-        is_inside,
-        points.flatten(1, 3),
-        is_hit.flatten(1),
-        (is_hit & (errors < 5 * UNIT)).flatten(1),
-        floor_height,
-    )
+    depths = torch.where(is_measured, depths, torch.nan)
+    coverage, points = blur_images(masks.float()).view_as(exact), points.flatten(1, 3)
+    is_hit, is_accurate = is_hit.flatten(1), (is_hit & (errors < 5 * UNIT)).flatten(1)
+    return DepthViews(depths, coverage, is_inside, points, is_hit, is_accurate, floor_height)
 
 
 def arrange_neighbors(target: Surface, layout: LayoutParameters) -> tuple[Surface, Tensor]:
@@ -106,16 +100,15 @@ def arrange_neighbors(target: Surface, layout: LayoutParameters) -> tuple[Surfac
     floor_height, neighbors, is_beside = target.points[..., 2].amin(1), [], []
     for index, direction in enumerate(layout.directions.unbind(1)):
         shape = Surface(*(tensor.roll(index + 1, 0) for tensor in target))
-        yaw, is_present = layout.yaws[:, index, None], layout.is_present[:, index]
-        points = rotate_about_z(shape.points, yaw) * layout.scales[:, index, None, None]
+        rotation, is_present = layout.rotations[:, index], layout.is_present[:, index]
+        points = shape.points @ rotation.mT * layout.scales[:, index, None, None]
         extent, near_side = (target.points @ direction[..., None]), points @ direction[..., None]
         distance = extent.amax(1) - near_side.amin(1) + layout.distances[:, index, None]
         points = points + (distance * direction)[:, None]
         is_under = is_present & (direction[:, 2] < -0.5)
         floor_height = torch.where(is_under, points[..., 2].amin(1), floor_height)
         is_beside.append(direction[:, 2] == 0)
-        normals = rotate_about_z(shape.normals, yaw)
-        is_drawn = shape.is_present & is_present[:, None]
+        normals, is_drawn = shape.normals @ rotation.mT, shape.is_present & is_present[:, None]
         neighbors.append(Surface(points, normals, is_drawn, shape.is_two_sided))
     for neighbor, stands_on_floor in zip(neighbors, is_beside, strict=True):
         heights = neighbor.points[..., 2]

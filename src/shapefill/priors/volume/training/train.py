@@ -21,6 +21,7 @@ from shapefill.priors.volume.training.distribution import (
     FRAMING_GRID_MIX,
     FULL_GRID_MIX,
     SINGLE_GRID_MIX,
+    BatchSampler,
     TaskMix,
     sample_parameters,
 )
@@ -58,10 +59,10 @@ def train_prior(
     """
     budget = trainer.get_remaining_seconds()
     calibration_seconds = float(np.clip(CALIBRATION_FRACTION * budget, *CALIBRATION_SECONDS))
-    architecture = start.architecture if start else select_architecture(settings)
+    sizes = start.architecture if start else select_sizes(settings)
+    architecture: dict[str, Any] = sizes | {"has_view_inputs": True}
     network = build_network(start, VolumeDenoiser) if start else VolumeDenoiser(**architecture)
     network.add_view_inputs()
-    architecture = architecture | {"has_view_inputs": True}
     network.to(trainer.device)
     torch.backends.cudnn.benchmark = True  # every batch has the same size
 
@@ -77,24 +78,18 @@ def train_prior(
     step_count = trainer.fit_network("training", network, compute_loss, seconds, learning_rate)
 
     prior = Prior("new", "volume", architecture, VolumeMetadata(), {}, export_weights(network))
-    prior = calibrate_prior(
-        prior,
-        [dataset.build_aligned_mesh(index) for index in validation],
-        min(calibration_seconds, trainer.get_remaining_seconds() / CALIBRATION_RESERVE),
-        np.random.default_rng(trainer.seed),
-        str(trainer.device),
-        trainer.progress,
-    )
+    meshes = [dataset.build_aligned_mesh(index) for index in validation]
+    seconds = min(calibration_seconds, trainer.get_remaining_seconds() / CALIBRATION_RESERVE)
+    prior = calibrate_prior(prior, meshes, seconds, trainer)
     counts = {"training_shapes": store.dataset_shape_count, "training_steps": step_count}
     return replace(prior, card=prior.card | {"quality": prior.card["quality"] | counts})
 
 
-def select_architecture(settings: dict[str, Any]) -> dict[str, Any]:
+def select_sizes(settings: dict[str, Any]) -> dict[str, Any]:
     """Return the sizes in `settings`, and for the others the defaults that suit the grid size."""
     is_large = settings.get("grid_size", 0) >= REFERENCE_GRID_SIZE
     defaults = LARGE_ARCHITECTURE if is_large else SMALL_ARCHITECTURE
-    sizes = {name: settings.get(name, value) for name, value in defaults.items()}
-    return sizes | {"has_view_inputs": True}
+    return {name: settings.get(name, value) for name, value in defaults.items()}
 
 
 def simulate_batch(
@@ -104,7 +99,7 @@ def simulate_batch(
     count, device = max(round(MULTI_VIEW_FRACTION * batch_size), 1), store.tensors.sdfs.device
     batches = []
     for size, view_count in ((batch_size - count, 1), (count, int(rng.choice(VIEW_COUNTS)))):
-        groups: Any = sample_parameters(store, grid_size, size, view_count, rng, mix)
+        groups: Any = sample_parameters(BatchSampler(rng, size), store, grid_size, view_count, mix)
         groups = groups._make(group._make(t.to(device) for t in group) for group in groups)
         shapes = ShapeTensors(*(tensor[groups.shape.store_index] for tensor in store.tensors))
         batches.append(build_batch(shapes, groups, grid_size))
