@@ -1,6 +1,7 @@
 """Completing any object with the general prior."""
 
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,7 +13,8 @@ import shapefill
 from shapefill import InputError, NoFit
 from shapefill.geometry.distances import compute_nearest_distances
 from shapefill.geometry.shape import Shape
-from shapefill.geometry.transforms import build_similarity, transform_points
+from shapefill.geometry.transforms import build_similarity, get_rotation, transform_points
+from shapefill.io.files import read_shape
 
 SCAN = sample_box_view()
 
@@ -31,9 +33,9 @@ def result():
 def test_box_is_completed_without_any_option(result):
     assert result.prior == "general" and result.inlier.all()
     assert result.mesh.is_volume and result.mesh.body_count == 1
-    assert result.mesh.volume == pytest.approx(BOX_EXTENTS.prod(), rel=0.25)
+    assert result.mesh.volume == pytest.approx(BOX_EXTENTS.prod(), rel=0.06)
     box = result.summary()["oriented_box"]
-    np.testing.assert_allclose(np.sort(box["extents"]), np.sort(BOX_EXTENTS), rtol=0.2)
+    np.testing.assert_allclose(np.sort(box["extents"]), np.sort(BOX_EXTENTS), rtol=0.08)
     np.testing.assert_allclose(box["center"], 0, atol=0.15)
 
 
@@ -76,8 +78,24 @@ def test_floor_is_marked_in_the_cloud_and_leaves_the_mesh_a_flat_base(general):
     result = shapefill.complete(np.concatenate([floor, SCAN]), general, sensor=SENSOR)
     assert result.inlier[: len(floor)].mean() < 0.01 and result.inlier[len(floor) :].mean() > 0.97
     assert result.notes == ["a floor was left out of the fit"]
-    np.testing.assert_allclose(result.mesh.extents, BOX_EXTENTS, rtol=0.25)
+    np.testing.assert_allclose(result.mesh.extents, BOX_EXTENTS, rtol=0.1)
     assert result.mesh.bounds[0, 2] == pytest.approx(-0.6, abs=0.005)
+
+
+@pytest.mark.slow
+def test_given_pose_keeps_its_axes(general, result):
+    pose = result.pose @ build_similarity(np.roll(np.eye(3), 1, axis=0))
+    tracked = shapefill.complete(SCAN, general, pose=pose).pose
+    np.testing.assert_allclose(get_rotation(tracked), get_rotation(pose), atol=0.1)
+
+
+@pytest.mark.slow
+def test_wall_behind_a_chair_is_not_its_floor(general):
+    chair = read_shape(Path(__file__).parents[2] / "examples/chair-scan.ply").points
+    wall = sample_rectangle([chair[:, 0].min() - 0.05, 0, 0], [0.002, 1.6, 1.6], 5000)
+    result = shapefill.complete(np.concatenate([chair, wall]), general)
+    assert not result.inlier[len(chair) : len(chair) + len(wall)].any()
+    assert get_rotation(result.pose)[2, 2] > 0.95
 
 
 @pytest.mark.slow

@@ -7,9 +7,12 @@ import numpy as np
 import pytest
 import trimesh
 from PIL import Image
+from posed_views import BOX as TALL_BOX
+from posed_views import CAN, MATRIX, compute_iou, load_view, render_view
 from scene_fixtures import EXAMPLE, EXAMPLE_POSE, RENDERER, convert_to_mesh_shape, make_scene
 
 import shapefill
+from shapefill.cli.main import run
 from shapefill.geometry.planes import Plane
 from shapefill.scene.constraints import extend_underside, group_coincident, resolve_overlaps
 
@@ -42,8 +45,56 @@ def test_masked_objects_are_completed_and_bad_labels_are_left_out():
     for label, mesh in meshes.items():
         truth = truths[label - 1]
         assert mesh.is_volume and abs(mesh.bounds[0, 2]) < 0.002
-        assert mesh.intersection(truth).volume > 0.7 * truth.volume > 0.25 * mesh.volume
+        assert compute_iou(mesh, truth) > 0.85
     assert all(a.intersection(b).is_empty for a, b in combinations(meshes.values(), 2))
+
+
+@pytest.mark.slow
+def test_command_completes_several_frames_in_the_world_frame(tmp_path):
+    arguments = ["--intrinsics", ",".join(map(str, MATRIX.flat[[0, 4, 2, 5]]))]
+    for azimuth in (20, 200):
+        for name, array in zip(("", "--mask", "--camera-pose"), render_view(azimuth), strict=True):
+            np.save(path := tmp_path / f"{azimuth}{name}.npy", array)
+            arguments = [*arguments, name, str(path)] if name else [str(path), *arguments]
+    assert (
+        run(["complete-scene", *arguments[1::-1], *arguments[2:], "-o", str(tmp_path / "out")]) == 0
+    )
+    for label, truth in enumerate((CAN, TALL_BOX), 1):
+        assert compute_iou(trimesh.load(tmp_path / f"out/object-{label}.ply"), truth) > 0.9
+    suggestions = json.loads((tmp_path / "out/scene.json").read_text())["suggested_views"]
+    assert [np.shape(entry["camera_to_world"]) for entry in suggestions] == [(4, 4)] * 3
+
+
+@pytest.mark.slow
+def test_inexact_up_does_not_tilt_an_object_and_its_cloud_lies_on_its_mesh():
+    scene = shapefill.complete_scene(
+        load_view(20), mask=2 * (render_view(20)[1] == 1), up=[0.15, 0, 1]
+    )
+    result = scene.objects[2]
+    assert result.pose[2, 2] / np.linalg.norm(result.pose[:3, 2]) > 0.999
+    assert len(result.points) == 2048
+    assert result.mesh.nearest.on_surface(result.points[~result.observed])[1].max() < 0.001
+
+
+@pytest.mark.slow
+def test_parts_of_an_object_behind_an_occluder_are_merged():
+    depths, labels, pose = render_view(-60)
+    is_hidden = np.abs(np.indices(labels.shape)[0] - np.median(np.nonzero(labels == 2)[0])) < 4
+    view = shapefill.from_depth(depths * ~is_hidden, MATRIX, camera_to_world=pose)
+    scene = shapefill.complete_scene(view, mask=(labels == 2) & ~is_hidden)
+    assert list(scene.objects) == [1] and compute_iou(scene.objects[1].mesh, TALL_BOX) > 0.6
+
+
+@pytest.mark.slow
+def test_prior_without_a_cloud_rejects_an_object_for_its_shape():
+    scene = shapefill.complete_scene(load_view(20), "lumbar-spine", mask=render_view(20)[1] == 1)
+    assert not scene.objects and "returns a mesh" not in scene.left_out[0].reason
+
+
+def test_programming_error_is_not_reported_as_an_excluded_object(monkeypatch):
+    monkeypatch.setattr("shapefill.scene.pipeline.preprocess_scan", lambda *_, **__: int("x"))
+    with pytest.raises(ValueError, match="invalid literal"):
+        shapefill.complete_scene(load_view(20), mask=render_view(20)[1])
 
 
 @pytest.mark.slow

@@ -127,6 +127,12 @@ class Result:
         """(n,) each point's part, where the prior has parts."""
         return self.shape.fields.get("label") if self.part_names else None
 
+    @property
+    def primitive(self) -> dict[str, Any] | None:
+        """The `type`, rigid `pose` and `dimensions` of the simple solid that fits, if one does."""
+        solid = self.solid
+        return solid.primitive.describe(solid.pose) if solid and solid.primitive else None
+
     @cached_property
     def measurements(self) -> Measurements:
         """Each vertebra's "volume", "body_height", "body_width" and "canal_width".
@@ -182,6 +188,7 @@ class Result:
             "skipped": self.scan.skipped,
             "notes": self.notes,
             "oriented_box": compute_oriented_box(shape, get_rotation(self.pose)),
+            "primitive": self.primitive,
         }
         if self.measurements:
             summary |= {"measurements": self.measurements, "length_unit": self.length_unit}

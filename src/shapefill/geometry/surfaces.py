@@ -28,6 +28,10 @@ class ScalarGrid:
         """(4, 4) from voxel indices to coordinates."""
         return build_similarity(np.eye(3), self.spacing, self.origin)
 
+    def list_centers(self) -> Points:
+        """Return the (i × j × k, 3) coordinates of the voxels."""
+        return np.indices(self.values.shape).reshape(3, -1).T * self.spacing + self.origin
+
 
 def create_empty_grid(points: Points, spacing: float) -> ScalarGrid:
     """Return a grid of zeros that covers (n, 3) `points` with `MARGIN` voxels on each side."""

@@ -6,7 +6,7 @@ from scipy.spatial import KDTree
 from shapefill.completion.solid import SolidEstimate
 from shapefill.geometry.arrays import Array, Points
 from shapefill.geometry.shape import COLOR_FIELDS, Shape, Texture
-from shapefill.meshing.fields import sample_field
+from shapefill.meshing.fields import sample_grid
 from shapefill.meshing.topology import build_averaging_matrix
 
 COLOR_SMOOTHING_STEPS = 30
@@ -15,9 +15,7 @@ PALETTE_SIZE = 128  # texels along each side of the sample that generated faces 
 
 def sample_uncertainty(solid: SolidEstimate, points: Points) -> Array:
     """Return the (n,) uncertainty at (n, 3) `points`. Both are in the prior's frame."""
-    grid = solid.uncertainty
-    values = sample_field(grid.values, (points - grid.origin) / grid.spacing)
-    return np.maximum(values, 0.02 * grid.spacing).astype(np.float32)
+    return sample_grid(solid.uncertainty, points).clip(0.02 * solid.sdf.spacing).astype(np.float32)
 
 
 def blend_generated_colors(colors: Array, faces: Array, is_observed: Array) -> Array:

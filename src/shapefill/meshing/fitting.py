@@ -1,6 +1,6 @@
 """Fitting a predicted solid to a cloud or a mesh. Points and lengths are in voxels."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -9,19 +9,22 @@ from shapefill.geometry.arrays import Array, Points
 from shapefill.geometry.distances import find_approximate_nearest
 from shapefill.geometry.planes import Plane
 from shapefill.geometry.transforms import build_basis
+from shapefill.geometry.triangles import normalize_vectors
 from shapefill.meshing.erosion import erode_solid
 from shapefill.meshing.extraction import extract_surface, smooth_surface
+from shapefill.meshing.fields import sample_field, sample_gradient
 from shapefill.meshing.fusion import fuse_scan
-from shapefill.meshing.refinement import refine_to_cloud
+from shapefill.meshing.refinement import MIN_DETAILED_POINTS, refine_to_cloud
 from shapefill.meshing.repair import ScanMesh
 from shapefill.meshing.resampling import VoxelSolid
-from shapefill.meshing.scan_surface import fit_cloud_surface, sample_mesh_surface
+from shapefill.meshing.scan_surface import ScanSurface, fit_cloud_surface, sample_mesh_surface
 from shapefill.meshing.stitching import orient_patches, stitch_scan
 from shapefill.meshing.winding import correct_prediction
 
 MAX_FUSED_POINTS = 200_000
 PLANE_TOLERANCE = 0.05  # lower vertices are on the support plane
 MIN_DISTANCE = 0.001  # between two vertices of the base
+NOISE_DEVIATIONS = 3.0
 MESH_ERROR = 0.25  # the uncertainty of a scanned mesh's vertices
 
 
@@ -61,6 +64,21 @@ def flatten_base(points: Points, plane: Plane | None) -> Points:
     return points
 
 
+def build_field(
+    solid: VoxelSolid, surface: ScanSurface, plane: Plane | None, has_normals: bool
+) -> Array:
+    """Return the signed distance to `solid`, fused with the scan's `surface`."""
+    if (field := solid.exact) is None:
+        prediction = correct_prediction(solid, surface) if has_normals else solid.prediction
+        field = erode_solid(prediction, solid.dilation)
+    if solid.noise:  # only what exceeds the noise moves the surface, and only smoothly
+        tolerance, normals = NOISE_DEVIATIONS * solid.noise, sample_gradient(field, surface.points)
+        shifts = sample_field(field, surface.points).clip(-tolerance, tolerance)
+        points = surface.points - shifts[:, None] * normalize_vectors(normals)
+        surface = replace(surface, points=points, confidences=0 * shifts)
+    return fuse_scan(field, surface, plane)
+
+
 def fit_to_cloud(
     solid: VoxelSolid, cloud: Points, outward: Points, has_sensor: bool, plane: Plane | None
 ) -> FittedMesh:
@@ -68,16 +86,19 @@ def fit_to_cloud(
 
     (n, 3) `outward` are its normals, zeros or, with `has_sensor`, the directions to the sensor.
     """
-    prediction = solid.prediction
     surface = fit_cloud_surface(cloud[:MAX_FUSED_POINTS], outward[:MAX_FUSED_POINTS], solid)
-    if outward.any() and not has_sensor:  # the prior has used a sensor already
-        prediction = correct_prediction(solid, surface)
-    field = fuse_scan(erode_solid(prediction, solid.dilation), surface, plane)
-    points, faces = extract_smooth_surface(field, surface.points, plane)
-    points, faces = refine_to_cloud(points, faces, cloud)
+    # The prior has used a sensor already.
+    field = build_field(solid, surface, plane, has_normals=bool(outward.any()) and not has_sensor)
+    anchors = surface.points[: 0 if solid.noise else None]  # they keep a small component
+    points, faces = extract_smooth_surface(field, anchors, plane)
+    if not solid.noise or len(cloud) > MIN_DETAILED_POINTS:
+        points, faces = refine_to_cloud(points, faces, cloud)
     distances, sources = find_approximate_nearest(points, cloud)
-    is_observed = distances < max(1.3 * np.median(surface.spacings), 1) + surface.noise
+    is_observed = (
+        distances < max(1.3 * np.median(surface.spacings), 1) + surface.noise + solid.noise
+    )
     errors = distances + 0.5 + 2 * surface.noise
+    errors = 0.7 * (errors + solid.noise) if solid.noise else errors
     return FittedMesh(flatten_base(points, plane), faces, sources, is_observed, errors)
 
 
@@ -90,8 +111,7 @@ def fit_to_mesh(
     """
     scan = orient_patches(scan, solid)
     surface = sample_mesh_surface(scan.points, scan.faces)
-    prediction = correct_prediction(solid, surface)
-    field = fuse_scan(erode_solid(prediction, solid.dilation), surface, plane)
+    field = build_field(replace(solid, noise=0), surface, plane, has_normals=True)
     points, faces = extract_smooth_surface(field, surface.points, plane)
     points, faces, corners = stitch_scan(points, faces, field, scan)
 

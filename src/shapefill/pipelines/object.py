@@ -15,6 +15,7 @@ from shapefill.pipelines.runtime import configure_runtime
 from shapefill.pipelines.selection import select_prior, validate_options
 from shapefill.priors.base import Prior
 from shapefill.priors.registry import create_backend, load_prior
+from shapefill.refinement.hypotheses import refine_completion
 
 
 def complete(scan: Any, prior: Prior | str | Path | None = None, **keywords: Any) -> Result:
@@ -48,5 +49,5 @@ def complete(scan: Any, prior: Prior | str | Path | None = None, **keywords: Any
         preprocessed = preprocess_scan(shape, options, is_single_object=is_closed_solid(shape))
         prior = select_prior(preprocessed, requested_prior)
         completion = create_backend(prior).complete_scan(preprocessed)
-        result = build_result(completion, preprocessed, prior.name)
+        result = build_result(refine_completion(completion, preprocessed), preprocessed, prior.name)
     return replace(result, seconds=time.perf_counter() - start_time)

@@ -28,6 +28,7 @@ from shapefill.priors.registry import (
     load_prior,
 )
 from shapefill.progress import Progress, ignore_progress
+from shapefill.refinement.hypotheses import refine_completion
 from shapefill.scene.association import Segment
 from shapefill.scene.constraints import extend_underside, group_coincident, resolve_overlaps
 from shapefill.scene.layout import ExcludedCluster, Layout, build_layout, compute_center
@@ -136,6 +137,8 @@ def complete_layout(layout: Layout, prior: Prior, options: Options) -> Scene:
     meshes: dict[int, Shape] = {}
     for label, (segments, scan, completion) in sorted(predictions.items()):
         options.progress("meshing", len(meshes) / len(predictions))
+        completion = refine_completion(completion, scan)
+        predictions[label] = Prediction(segments, scan, completion)
         try:
             meshes[label] = build_resting_mesh(
                 completion, scan, is_general or layout.has_instance_masks

@@ -26,7 +26,7 @@ from shapefill.scene.layout import ExcludedCluster
 from shapefill.segmentation.viewpoint import Viewpoint
 
 MAX_OBJECT_METERS = 25  # a greater median size shows that the frame is not in meters
-OBJECT_KEYS = ("prior", "fit", "oriented_box", "volume", "notes")
+OBJECT_KEYS = ("prior", "fit", "oriented_box", "primitive", "volume", "notes")
 
 
 @dataclass(frozen=True, eq=False)

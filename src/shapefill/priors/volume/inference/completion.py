@@ -1,5 +1,7 @@
 """From predicted occupancy to the solids that the pipeline meshes."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy import ndimage
 
@@ -8,7 +10,7 @@ from shapefill.completion.result import Completion
 from shapefill.completion.solid import SolidEstimate
 from shapefill.geometry.arrays import Array
 from shapefill.geometry.surfaces import ScalarGrid
-from shapefill.geometry.transforms import compute_unit_frame
+from shapefill.geometry.transforms import compute_unit_frame, transform_points
 from shapefill.priors.volume.config import SURFACE_OFFSET, VolumePrior
 from shapefill.priors.volume.inference.occupancy import Occupancy, sample_views
 
@@ -34,6 +36,9 @@ def build_completion(
     intercept, slope = prior.metadata.uncertainty_weights
     to_scan = np.linalg.inv(mean.frame.to_grid @ cloud.frame)
     solid = build_solid(probability, np.exp(intercept) * mean.quantile**slope, to_scan)
+    if cloud.hints.sensor is not None:
+        sensor = transform_points(np.linalg.inv(cloud.frame), cloud.hints.sensor)[0]
+        solid = replace(solid, sensor=sensor)
     centers = np.argwhere(solid.sdf.values <= 0) * solid.sdf.spacing + solid.sdf.origin
     pose = to_scan @ np.linalg.inv(compute_unit_frame(centers)) if len(centers) > 1 else to_scan
     return Completion(None, pose, compute_fit(cloud, mean), samples, solid=solid)

@@ -6,14 +6,20 @@ from dataclasses import replace
 import numpy as np
 import torch
 from numpy.random import Generator
+from scipy import ndimage
 from scipy.special import softmax
 
 from shapefill.completion.preprocessing import NormalizedCloud
 from shapefill.diffusion.solver import build_karras_sigmas, sample_dpmpp_2m
 from shapefill.geometry.arrays import Array
-from shapefill.geometry.transforms import build_similarity, get_rotation
+from shapefill.geometry.transforms import (
+    build_similarity,
+    get_rotation,
+    get_scale,
+    transform_points,
+)
+from shapefill.geometry.views import sample_image
 from shapefill.priors.volume.inference.frames import (
-    MIN_UP_LENGTH,
     MIRRORS,
     UP_ROTATIONS,
     GridFrame,
@@ -25,6 +31,10 @@ from shapefill.priors.volume.inference.viewpoint import estimate_sensor
 from shapefill.priors.volume.model.denoiser import VolumeDenoiser, get_sigma_scale
 
 UP_TEMPERATURE = 0.05  # of the expected IoU, which weights the hypotheses of up
+SHIFTS = np.array([[0, 0, 0], [1, 0, 1], [-1, 1, 0], [0, -1, -1], [0, 0, 0], [0, 0, 0]])  # voxels
+MIN_WALL_GAIN = 0.04  # of the expected IoU, by which another up must beat a plane's normal
+MIN_CONTACT_FRACTION = 0.03  # of a scan's points, near a plane that it certainly stands on
+PROBE_DEPTH = 0.4  # RMS radii
 SAMPLE_STEPS, MAX_SIGMA, MIN_SIGMA = 8, 100.0, 2.0
 
 
@@ -37,7 +47,7 @@ def infer_means(
     the previous prediction.
     """
     size = network.framing_grid_size
-    clouds = [drop_wall_hints(network, cloud) for cloud in clouds]
+    clouds = [drop_distant_support(cloud) for cloud in clouds]
     if not network.has_view_inputs:
         clouds = [replace(cloud, support_plane=None) for cloud in clouds]
     frames = [build_initial_frame(c.points, c.hints, c.support_plane) for c in clouds]
@@ -45,6 +55,8 @@ def infer_means(
     means = predict_means(network, clouds, list(map(refit_frame, clouds, means, strict=True)), size)
     clouds = list(map(add_estimated_sensor, clouds, means, strict=True))
     frames = list(map(refit_frame, clouds, means, strict=True))
+    for index, pair in enumerate(zip(clouds, frames, strict=True)):
+        clouds[index], frames[index] = drop_wall_hints(network, *pair)
     if not network.has_two_grids:
         return [(c, predict_ensemble(network, c, f)) for c, f in zip(clouds, frames, strict=True)]
     frames = [
@@ -54,17 +66,46 @@ def infer_means(
     return list(zip(clouds, predict_means(network, clouds, frames, network.grid_size), strict=True))
 
 
-def drop_wall_hints(network: VolumeDenoiser, cloud: NormalizedCloud) -> NormalizedCloud:
-    """Return `cloud` without an inferred up and its plane, if the object is upright along it."""
-    if not cloud.is_up_inferred:
+def drop_distant_support(cloud: NormalizedCloud) -> NormalizedCloud:
+    """Return `cloud` without its plane, if a mask shows that the object ends well above it."""
+    if (plane := cloud.support_plane) is None:
         return cloud
-    unhinted = replace(cloud, hints=cloud.hints._replace(upright=False), support_plane=None)
-    frame = build_initial_frame(cloud.points, unhinted.hints, None)
-    for _ in range(2):
-        (mean,) = predict_means(network, [unhinted], [frame], network.framing_grid_size)
-        frame = refit_frame(unhinted, mean)._replace(is_upright=False)
-    up = mean.up @ get_rotation(mean.frame.to_grid)
-    return unhinted if np.linalg.norm(up[:2]) > MIN_UP_LENGTH else cloud
+    heights = plane.compute_heights(cloud.points)
+    is_lowest = heights <= np.quantile(heights, 0.1)
+    probes = cloud.points[is_lowest & (heights > 2 * PROBE_DEPTH)] - PROBE_DEPTH * plane.normal
+    probes, votes = transform_points(np.linalg.inv(cloud.frame), probes), []
+    for view in cloud.views:
+        pixels, is_inside, clearances = view.sample_rays(probes)
+        is_exposed = is_inside & (clearances * get_scale(cloud.frame) > -2 * PROBE_DEPTH)
+        votes.append(
+            0 if view.mask is None else np.sum(is_exposed & ~sample_image(view.mask, pixels))
+        )
+    return (
+        replace(cloud, support_plane=None)
+        if max(votes, default=0) > 0.5 * is_lowest.sum()
+        else cloud
+    )
+
+
+def drop_wall_hints(
+    network: VolumeDenoiser, cloud: NormalizedCloud, frame: GridFrame
+) -> tuple[NormalizedCloud, GridFrame]:
+    """Return `cloud` and `frame` without an inferred up, if that is a wall's normal."""
+    if not cloud.is_up_inferred or cloud.views:  # a camera's own up has chosen the plane
+        return cloud, frame
+    plane, unhinted = cloud.support_plane, replace(cloud, support_plane=None)
+    if (
+        plane
+        and np.mean(plane.compute_heights(cloud.points) < PROBE_DEPTH / 2) > MIN_CONTACT_FRACTION
+    ):
+        return cloud, frame
+    rotations = [np.eye(3), *UP_ROTATIONS[UP_ROTATIONS[:, 2, 2] == 0]]
+    frames = [GridFrame(build_similarity(r) @ frame.to_grid, True, True) for r in rotations]
+    members = predict_means(network, [unhinted] * len(frames), frames, network.framing_grid_size)
+    scores = [member.expected_iou for member in members]
+    if max(scores) < scores[0] + MIN_WALL_GAIN:
+        return cloud, frame
+    return unhinted, frames[int(np.argmax(scores))]
 
 
 def refit_frame(cloud: NormalizedCloud, mean: Occupancy) -> GridFrame:
@@ -89,13 +130,21 @@ def predict_ensemble(
     The result is in the frame of the member that leaves the network most certain.
     """
     symmetries = MIRRORS if frame.is_upright else UP_ROTATIONS
-    frames = [GridFrame(build_similarity(one) @ frame.to_grid, True, True) for one in symmetries]
+    # The network works on blocks of voxels, whose borders leave ridges unless they move.
+    pairs = list(zip(symmetries, SHIFTS * frame.is_upright, strict=False))
+    motions = [build_similarity(m, 1.0, m @ s * 2 / network.framing_grid_size) for m, s in pairs]
+    frames = [GridFrame(motion @ frame.to_grid, True, True) for motion in motions]
     members = predict_means(network, [cloud] * len(frames), frames, network.framing_grid_size)
     scores = np.array([member.expected_iou for member in members]) * (not frame.is_upright)
     weights, best = softmax(scores / UP_TEMPERATURE).astype(np.float32), int(scores.argmax())
     grids = [
-        [permute_grid(grid, symmetries[best] @ one.T) for grid in (m.probability, m.quantile)]
-        for m, one in zip(members, symmetries, strict=True)
+        [
+            ndimage.shift(
+                permute_grid(grid, symmetries[best] @ matrix.T), -shift, order=0, mode="nearest"
+            )
+            for grid in (member.probability, member.quantile)
+        ]
+        for member, (matrix, shift) in zip(members, pairs, strict=True)
     ]
     probability, quantile = np.tensordot(weights, grids, 1)
     return members[best]._replace(probability=probability, quantile=quantile)

@@ -1,0 +1,1 @@
+"""Refinement of a predicted solid: the simplest hypothesis that explains the measurements."""

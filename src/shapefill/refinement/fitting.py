@@ -1,0 +1,185 @@
+"""Fitting each type of primitive to the evidence, starting from the predicted solid."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from shapefill.geometry import primitives as layout
+from shapefill.geometry.arrays import Array, Points
+from shapefill.geometry.primitives import CENTER, HALF_SIZES, THICKNESS, X_PROFILE, Primitive
+from shapefill.geometry.transforms import build_basis
+from shapefill.geometry.triangles import normalize_vectors
+from shapefill.meshing.fields import sample_grid
+from shapefill.refinement.cost import build_probes, compute_cost
+from shapefill.refinement.evidence import Evidence
+
+INDICES = np.arange(layout.PARAMETER_COUNT)
+ROUND_INDICES = [0, 1, 3, 4, 5, 6, 8]
+FREE_INDICES = {
+    "box": INDICES[:9],
+    "cylinder": np.array(ROUND_INDICES),
+    "prism": INDICES[:10],
+    "revolution": np.r_[ROUND_INDICES, INDICES[X_PROFILE]],
+    "vessel": np.r_[ROUND_INDICES, THICKNESS, INDICES[X_PROFILE]],
+    "loft": np.delete(INDICES, THICKNESS),
+}
+# A solid is no thinner than meshing can represent, and stays near the prior's grid.
+BOUNDS = np.repeat([[-9, -2, -3.8, -9, -3, -4], [9, 2, 0.7, 9, -1, 1]], [3, 3, 3, 1, 1, 18], axis=1)
+MAX_STEP_COUNT, MIN_IMPROVEMENT, FINITE_STEP = 10, 0.004, 1e-3
+WALL_THICKNESS = 0.08  # of the grid's half side, where only one side of a wall is measured
+SUPPORT_WEIGHT, STIFFNESS = 0.1, 0.8
+MIN_CAVITY_FRACTION = 0.035  # of the points
+
+
+def build_penalty_matrix(primitive: Primitive) -> Array:
+    """Return the matrix whose product with a change of the parameters is the prior's residuals."""
+    identity, sizes = np.eye(layout.PARAMETER_COUNT), np.exp(primitive.parameters[HALF_SIZES])
+    stiffness = STIFFNESS * np.clip(sizes[0] / sizes[2], 0.7, 2)
+    rows = [0.3 * identity[HALF_SIZES], 0.02 * identity[layout.ROUNDING], 0.4 * identity[THICKNESS]]
+    for profile in (identity[X_PROFILE], identity[layout.Y_PROFILE]):
+        rows += [stiffness * np.diff(profile, 2, axis=0), 0.06 * profile]
+    return np.vstack(rows)
+
+
+def refine_primitive(
+    primitive: Primitive, evidence: Evidence, step_count: int = MAX_STEP_COUNT
+) -> tuple[float, Primitive]:
+    """Return the cost and the result of iteratively reweighted Levenberg-Marquardt."""
+    directions = np.eye(layout.PARAMETER_COUNT)[FREE_INDICES[primitive.type]]
+    penalty = build_penalty_matrix(primitive)
+    perturbations = FINITE_STEP * np.vstack([0 * INDICES, directions])
+    expected = primitive.parameters * (X_PROFILE.start > INDICES)
+    expected[THICKNESS] = np.log(WALL_THICKNESS)
+
+    def compute_residuals(parameters: Array) -> Array:
+        surfaces, plane = primitive.sample_surfaces(parameters), evidence.plane
+        residuals = probes.compute_residuals(*primitive.compute_sdfs(parameters, probes.points))
+        heights = plane.compute_heights(surfaces).min(axis=1) if plane else 0 * parameters[:, 0]
+        violations = sample_grid(evidence.violations, surfaces)
+        return np.column_stack([residuals, violations, heights / evidence.noise])
+
+    for _ in range(step_count):
+        tangents = evidence.rays.find_tangents(partial(primitive.compute_sdf, is_filled=True))
+        probes = build_probes(evidence, tangents)
+        weights = np.r_[
+            probes.extend_weights(layout.KNOT_COUNT * len(layout.OUTLINE)), SUPPORT_WEIGHT
+        ]
+        parameters = primitive.parameters
+        residuals = compute_residuals(parameters + perturbations)
+        jacobian = (residuals[1:] - residuals[0]) / FINITE_STEP
+        weighted, stiffness = jacobian * weights / (1 + residuals[0] ** 2), penalty.T @ penalty
+        hessian = weighted @ jacobian.T + directions @ stiffness @ directions.T
+        gradient = weighted @ residuals[0] + directions @ stiffness @ (parameters - expected)
+        dampings = np.array([0.01, 1, 30])[:, None, None] * np.eye(len(gradient))
+        steps = np.linalg.solve(hessian + dampings, -gradient).clip(-1, 1) @ directions
+        trials = (parameters + np.vstack([np.outer([0, 2, 4], steps[0]), steps])).clip(*BOUNDS)
+        costs = compute_cost(compute_residuals(trials), weights)
+        costs += np.square((trials - expected) @ penalty.T).sum(axis=1)
+        primitive = replace(primitive, parameters=trials[costs.argmin()])
+        if costs[0] - costs.min() < MIN_IMPROVEMENT:
+            break
+    return float(costs.min()), primitive
+
+
+def build_box(points: Points, axes: Array) -> Primitive:
+    """Return the box around most of (n, 3) `points`, on the rows of `axes`."""
+    low, high = np.quantile(points @ axes.T, [0.02, 0.98], axis=0)
+    parameters = np.zeros(layout.PARAMETER_COUNT)
+    parameters[CENTER] = (low + high) / 2 @ axes
+    parameters[HALF_SIZES] = np.log((high - low) / 2 + 0.005)
+    return Primitive("box", axes, parameters)
+
+
+def convert_primitive(primitive: Primitive, type_name: str, shift: int = 0) -> Primitive:
+    """Return the start of a fit of `type_name`, whose Z is `primitive`'s axis 2 - `shift`."""
+    parameters = primitive.parameters.copy()
+    axes = np.roll(primitive.compute_rotations(parameters[None])[0], shift, axis=0).astype(float)
+    parameters[layout.ROTATION], parameters[HALF_SIZES] = 0, np.roll(parameters[HALF_SIZES], shift)
+    parameters[THICKNESS] = np.log(WALL_THICKNESS)
+    converted = Primitive(type_name, axes, parameters)
+    if converted.is_round and not primitive.is_round:
+        parameters[6] = parameters[6:8].max()
+    return converted
+
+
+def center_on_normals(primitive: Primitive, evidence: Evidence) -> Primitive:
+    """Return `primitive` around the line where the measured normals meet, ignoring a handle."""
+    parameters = primitive.parameters.copy()
+    offsets = evidence.points[: len(evidence.normals)] - parameters[CENTER]
+    tangents = np.cross(primitive.axes[2], evidence.normals)
+    distances, shift = np.einsum("ij,ij->i", tangents, offsets), np.zeros(3)
+    for scale in (0.4, 0.2, 0.1, 0.1):
+        weighted = tangents.T / (1 + np.square((distances - tangents @ shift) / scale))
+        shift = np.linalg.solve(weighted @ tangents + np.eye(3), weighted @ distances)
+    parameters[CENTER] += shift
+    radii = np.linalg.norm(np.cross(offsets - shift, primitive.axes[2]), axis=1)
+    parameters[6] = np.log(np.quantile(radii, 0.7) + 0.01)
+    return replace(primitive, parameters=parameters)
+
+
+def fit_profile(primitive: Primitive, points: Points) -> Primitive:
+    """Return `primitive` with the profile of the outermost of (n, 3) `points` at each height."""
+    parameters, last = primitive.parameters.copy(), layout.KNOT_COUNT - 1
+    x, y, z = primitive.axes @ (points - parameters[CENTER]).T
+    knots = np.rint((z / np.exp(parameters[8]) + 1) * last / 2).clip(0, last)
+    widths = np.abs([np.hypot(x, y)] * 2 if primitive.is_round else [x, y]) + 0.01
+    present, quantile = np.unique(knots), 0.7 if primitive.is_round else 0.85
+    outer = np.log([np.quantile(widths[:, knots == knot], quantile, axis=1) for knot in present])
+    for axis, profile in enumerate((X_PROFILE, layout.Y_PROFILE)):
+        parameters[profile] = np.interp(range(last + 1), present, outer[:, axis])
+        parameters[profile] -= parameters[6 + axis]
+    return replace(primitive, parameters=parameters)
+
+
+def fit_primitives(evidence: Evidence) -> list[Primitive]:
+    """Return a fit of each type. The more general types start from the simpler ones."""
+    points = np.vstack([evidence.prior_points, evidence.points[: len(evidence.prior_points) // 2]])
+    principal = np.linalg.eigh(np.cov(evidence.prior_points.T))[1].T
+    principal[0] = np.cross(principal[1], principal[2])
+
+    def select_best(starts: list[Primitive], step_count: int = 2) -> Primitive:
+        """Return the start that is best after `step_count` steps, fully refined."""
+        fits = (refine_primitive(start, evidence, step_count) for start in starts)
+        best = min(fits, key=lambda fit: fit[0])[1]
+        return refine_primitive(best, evidence)[1]
+
+    bounds = [build_box(points, axes) for axes in (np.eye(3), principal)]
+    box = select_best(bounds)
+    upright = center_on_normals(convert_primitive(bounds[0], "cylinder"), evidence)
+    axis = np.linalg.eigh(evidence.normals.T @ evidence.normals)[1][:, 0]
+    oblique = convert_primitive(build_box(points, build_basis(axis)), "cylinder")
+    starts = [convert_primitive(box, "cylinder", shift) for shift in range(3)]
+    cylinder = select_best([upright, center_on_normals(oblique, evidence), *starts])
+    prism = select_best([convert_primitive(box, "prism", shift) for shift in range(3)])
+    starts = [convert_primitive(start, "revolution") for start in (cylinder, upright)]
+    revolution = select_best([*(fit_profile(start, points) for start in starts), starts[0]])
+    long_axis = 2 - int(box.parameters[HALF_SIZES].argmax())
+    starts = [convert_primitive(prism, "loft"), convert_primitive(box, "loft", long_axis)]
+    loft = select_best([fit_profile(start, points) for start in starts])
+    primitives = [box, cylinder, prism, revolution, loft]
+
+    upright, vessel = fit_profile(convert_primitive(upright, "vessel"), points), None
+    depths = np.minimum(*(fit.compute_sdf(evidence.points, True) for fit in (upright, revolution)))
+    if np.mean(depths < -WALL_THICKNESS / 2) > MIN_CAVITY_FRACTION:
+        vessel = convert_primitive(revolution, "vessel")
+        vessel = select_best([upright, vessel, flip_primitive(vessel)], 5)
+    return [*primitives, vessel] if vessel and shows_cavity(vessel, evidence) else primitives
+
+
+def shows_cavity(vessel: Primitive, evidence: Evidence) -> bool:
+    """Return whether some points lie on the inner wall of `vessel`, seen through its opening."""
+    points = evidence.points[: len(evidence.normals)]
+    axis = vessel.compute_rotations(vessel.parameters[None])[0, 2]
+    radial = normalize_vectors(np.cross(np.cross(axis, points - vessel.parameters[CENTER]), axis))
+    is_inward = np.einsum("ij,ij->i", radial, evidence.normals) < -0.5
+    is_visible = evidence.rays_to_sensor is None or evidence.rays_to_sensor @ axis > 0.1
+    is_on_wall = np.abs(vessel.compute_sdf(points)) < evidence.noise
+    return bool(np.mean(is_inward & is_visible & is_on_wall) > MIN_CAVITY_FRACTION)
+
+
+def flip_primitive(primitive: Primitive) -> Primitive:
+    """Return the same revolution, with its +Z reversed."""
+    parameters = primitive.parameters.copy()
+    parameters[X_PROFILE] = parameters[X_PROFILE][::-1].copy()
+    return Primitive(primitive.type, build_basis(-primitive.axes[2]), parameters)

@@ -1,0 +1,120 @@
+"""The hypotheses of an object's solid, from simple to free, and the choice among them."""
+
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from scipy import ndimage
+from scipy.special import expit
+
+from shapefill.completion.preprocessing import PreprocessedScan
+from shapefill.completion.result import Completion
+from shapefill.completion.solid import SolidEstimate
+from shapefill.geometry.arrays import Array, Points
+from shapefill.geometry.primitives import Primitive
+from shapefill.geometry.surfaces import ScalarGrid
+from shapefill.meshing.erosion import erode_solid
+from shapefill.meshing.fields import round_to_voxels, sample_grid
+from shapefill.refinement.cost import build_probes, compute_cost
+from shapefill.refinement.evidence import PATCH_COUNT, Evidence, collect_evidence
+from shapefill.refinement.fitting import fit_primitives
+from shapefill.refinement.warping import warp_solid
+
+TYPES = ("box", "cylinder", "prism", "revolution", "vessel", "loft")
+COMPLEXITIES = dict(zip(TYPES, (0.1, 0.1, 0.3, 0.27, -0.15, 0.55), strict=True))
+# Of the prediction itself; more with masks, whose silhouettes can contradict a wrong primitive.
+FREE_COMPLEXITY, MASK_COMPLEXITY = 0.65, 0.33
+MASKED_UNCERTAINTY_FACTOR = 0.6  # of a primitive, over that of the prediction
+PART_COMPLEXITY = 2.0  # of parts that keep the whole prediction
+MIN_PART_HEIGHT, PART_RADIUS = 1.5, 4  # voxels
+MAX_EXACT_NOISE = 0.05  # voxels; meshing follows every point of a scan with less
+MIN_PART_FRACTION = 0.01  # of the points or the rays, which must lie on a part
+
+
+class Hypothesis(NamedTuple):
+    """The union of a primitive and a signed distance grid. Either may be absent."""
+
+    primitive: Primitive | None
+    grid: ScalarGrid | None
+    complexity: float
+
+    def compute_sdf(self, points: Points, is_filled: bool = False) -> Array:
+        distances = sample_grid(self.grid, points) if self.grid else np.full(len(points), np.inf)
+        if self.primitive is None:
+            return distances
+        return np.minimum(distances, self.primitive.compute_sdf(points, is_filled))
+
+    def compute_cost(self, evidence: Evidence) -> float:
+        tangents = evidence.rays.find_tangents(partial(self.compute_sdf, is_filled=True))
+        probes, surface = build_probes(evidence, tangents, PATCH_COUNT), evidence.prior_points
+        if self.primitive:
+            surface = self.primitive.sample_surfaces(self.primitive.parameters[None])[0]
+        distances = [self.compute_sdf(probes.points, is_filled) for is_filled in (False, True)]
+        violations = sample_grid(evidence.violations, surface)
+        residuals = np.r_[probes.compute_residuals(*distances), violations]
+        return self.complexity + float(compute_cost(residuals, probes.extend_weights(len(surface))))
+
+
+def refine_completion(completion: Completion, scan: PreprocessedScan) -> Completion:
+    """Return `completion` with the hypothesis of least cost as its solid, if it has a solid."""
+    if (solid := completion.solid) is None or solid.sdf.values.min() >= 0:
+        return completion
+    sdf = compute_distances(solid)
+    evidence = collect_evidence(solid, sdf, scan)
+    solid = warp_solid(solid, sdf, evidence)
+    sdf, is_silhouette = compute_distances(solid), evidence.rays.is_silhouette
+    occlusion = float(np.mean(~is_silhouette)) if len(is_silhouette) else 0
+    # The prior is least reliable behind an occluder.
+    complexity = FREE_COMPLEXITY + MASK_COMPLEXITY * (1 + 2 * occlusion) * (len(is_silhouette) > 0)
+    hypotheses = [Hypothesis(None, sdf, complexity)]
+    hypotheses += [add_parts(primitive, sdf, evidence) for primitive in fit_primitives(evidence)]
+    costs = [hypothesis.compute_cost(evidence) for hypothesis in hypotheses]
+    best = hypotheses[int(np.argmin(costs))]
+    if evidence.scan_noise > MAX_EXACT_NOISE * sdf.spacing and (best.primitive or scan.cloud.views):
+        solid = replace(solid, noise=evidence.scan_noise)
+    if best.primitive:
+        values = best.compute_sdf(sdf.list_centers()).reshape(sdf.values.shape) - solid.dilation
+        sdf = replace(sdf, values=values.clip(-sdf.spacing, sdf.spacing).astype(np.float32))
+        factor = MASKED_UNCERTAINTY_FACTOR if len(is_silhouette) else 1
+        uncertainty = replace(sdf, values=factor * solid.uncertainty.values)
+        solid = replace(solid, sdf=sdf, uncertainty=uncertainty)
+        solid = replace(solid, primitive=best.primitive, parts=best.grid)
+    fit = float(expit(2 * (completion.fit - min(costs) - occlusion + 1)))
+    return replace(completion, solid=solid, fit=fit)
+
+
+def compute_distances(solid: SolidEstimate) -> ScalarGrid:
+    """Return the signed distance to `solid` without its dilation, over the whole grid."""
+    distances = erode_solid(solid.sdf.values / solid.sdf.spacing, 0) * solid.sdf.spacing
+    return replace(solid.sdf, values=distances + solid.dilation)
+
+
+def add_parts(primitive: Primitive, sdf: ScalarGrid, evidence: Evidence) -> Hypothesis:
+    """Return `primitive` with the parts of the predicted `sdf` that were measured outside it."""
+    rays, compute_heights = evidence.rays, partial(primitive.compute_sdf, is_filled=True)
+    min_height = max(MIN_PART_HEIGHT * sdf.spacing, 2 * evidence.noise)
+    heights = compute_heights(sdf.list_centers()).reshape(sdf.values.shape)
+    is_outside = (heights > min_height) & (sdf.values < sdf.spacing)
+    components = ndimage.label(is_outside, np.ones((3, 3, 3)))[0]
+
+    is_missed = compute_heights(rays.find_tangents(compute_heights)) > min_height
+    tangents = rays.find_tangents(partial(sample_grid, sdf))[is_missed]
+    fractions, is_seed = np.zeros(components.max() + 1), np.zeros(heights.shape, bool)
+    for points, count in ((evidence.points, len(evidence.points)), (tangents, 3 * len(is_missed))):
+        indices = tuple(round_to_voxels((points - sdf.origin) / sdf.spacing, is_seed.shape).T)
+        fractions += np.bincount(components[indices], minlength=len(fractions)) / max(count, 1)
+        is_seed[indices] = True
+    is_part = np.r_[False, fractions[1:] > MIN_PART_FRACTION][components]
+    if not is_part.any():
+        return Hypothesis(primitive, None, COMPLEXITIES[primitive.type])
+    is_part &= ndimage.distance_transform_edt(~(is_seed & is_part)) < PART_RADIUS
+    region = replace(sdf, values=(ndimage.distance_transform_edt(~is_part) - 1.5) * sdf.spacing)
+    surfaces = (evidence.prior_points, evidence.points)
+    fraction = max(np.mean(sample_grid(region, points) < 0) for points in surfaces)
+    # A part is extruded back to the primitive, but not into its cavity.
+    lifts = np.gradient(heights, sdf.spacing) * (min_height - heights).clip(0) / sdf.spacing
+    sources = np.moveaxis(np.indices(heights.shape) + lifts, 0, -1) * sdf.spacing + sdf.origin
+    values = sample_grid(replace(sdf, values=np.maximum(sdf.values, region.values)), sources)
+    parts = replace(sdf, values=np.maximum(values, -heights - sdf.spacing / 2).astype(np.float32))
+    return Hypothesis(primitive, parts, COMPLEXITIES[primitive.type] + PART_COMPLEXITY * fraction)
