@@ -5,6 +5,8 @@ import pytest
 from object_scans import SENSOR, sample_box_view, sample_floor, sample_rectangle, sample_table
 from point_clouds import CHAIR_SCAN
 
+from shapefill.geometry.transforms import sample_sphere_directions
+from shapefill.segmentation.clusters import find_attached_clusters
 from shapefill.segmentation.object import segment_object
 
 UP = np.eye(3)[2]
@@ -60,3 +62,9 @@ def test_background_along_the_silhouette_is_removed():
 def test_objects_side_by_side_are_counted():
     box = sample_box_view()
     assert segment(box, box + np.array([0, 3, 0]), up=UP)[0].object_count == 2
+
+
+def test_small_distant_cluster_is_attached_only_inside_the_bounding_sphere():
+    body = sample_sphere_directions(2000)
+    inside, outside = (0.01 * body[::400] + [x, 0, 0] for x in (0.5, 1.5))
+    assert find_attached_clusters([body, inside, outside]) == [0, 1]

@@ -57,13 +57,13 @@ def find_attached_clusters(clusters: list[Points]) -> list[int]:
     while True:
         tree, radius = KDTree(body), np.sqrt(body.var(axis=0).sum())
         center = body.mean(axis=0)
-        max_distance = BOUNDING_MARGIN * np.linalg.norm(body - center, axis=1).max()
+        max_radius = BOUNDING_MARGIN * np.linalg.norm(body - center, axis=1).max()
         added = []
         for index, cluster in enumerate(clusters):
             if index in attached or not len(cluster):
                 continue
             max_distance = radius * (BASE_DISTANCE + DISTANCE_PER_AREA * len(cluster) / len(body))
-            is_within_bounds = np.linalg.norm(cluster - center, axis=1).max() < max_distance
+            is_within_bounds = np.linalg.norm(cluster - center, axis=1).max() < max_radius
             if is_within_bounds or tree.query(cluster)[0].min() < max_distance:
                 added.append(index)
         if not added:
