@@ -61,7 +61,7 @@ def complete_scene(
         The camera-to-world pose in meters: a 4 × 4 matrix as text, NPY or JSON, or one BOP, Open3D,
         TUM or nerfstudio file for all frames. The outputs are then in the world frame.
     prior
-        A shipped prior's name or a prior's file; general by default. Clusters that it refuses are
+        A shipped prior's name or a prior's file; general by default. Clusters that it rejects are
         left out.
     up
         z, -y or a vector X,Y,Z, within 10° of the support plane's normal.

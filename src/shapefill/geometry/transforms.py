@@ -1,7 +1,6 @@
 """Similarity transforms, as 4 × 4 matrices that act on column vectors. Stacks broadcast."""
 
 import numpy as np
-from scipy.spatial.transform import Rotation
 
 from shapefill.geometry.arrays import Array, Points
 
@@ -112,6 +111,8 @@ def compute_chain_transforms(centers: Points, joint_rotations: Array) -> Array:
     The parts have (n, 3) `centers`, in order. A joint lies midway between two of them, and turns
     by its vector among the (n - 1, 3) `joint_rotations`, in radians.
     """
+    from scipy.spatial.transform import Rotation
+
     transforms = [np.eye(4)]
     joints = (centers[1:] + centers[:-1]) / 2
     rotations = Rotation.from_rotvec(joint_rotations).as_matrix()

@@ -19,8 +19,8 @@ class VoxelSolid:
     uncertainty: Array  # (i, j, k) in the prior's voxels
     dilation: float  # in this grid's voxels
     affine: Array  # (4, 4) from this grid's voxel coordinates to the prior's frame
-    exact: Array | None  # (i, j, k) the SDF of a primitive with its parts, in this grid's voxels
-    noise: float  # see `SolidEstimate`; in this grid's voxels
+    exact: Array | None = None  # the SDF of a primitive with its parts, in this grid's voxels
+    noise: float = 0.0  # see `SolidEstimate`; in this grid's voxels
 
     def compute_slopes(self, points: Points, normals: Points) -> Array:
         """Return (n,) values near +1 where `normals` at `points` lead out of the solid, or -1."""

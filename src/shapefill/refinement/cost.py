@@ -1,6 +1,6 @@
 """The one cost of every hypothesis: robust residuals of the points, rays and prediction."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -49,7 +49,7 @@ def build_probes(evidence: Evidence, tangents: Points, point_count: int = POINT_
     noise, offset, inf = evidence.noise, 0.7 * evidence.voxel_size, np.inf
     normals = evidence.normals[:point_count]
     fronts = evidence.points[: len(normals)] + offset * normals
-    groups = [
+    groups: list[tuple[Any, ...]] = [
         (fronts, offset, noise, POINT_WEIGHT, -inf, inf, 0),
         (evidence.free_points, 0, noise, FREE_WEIGHT, -inf, 0, 0),
         (tangents, 0, noise, RAY_WEIGHT, np.where(evidence.rays.is_silhouette, -inf, 0), inf, 1),
@@ -62,4 +62,4 @@ def build_probes(evidence: Evidence, tangents: Points, point_count: int = POINT_
         for row, value in zip(block, values, strict=True):
             row[:] = value
         block[2] /= max(block.shape[1], 1)
-    return Probes(np.concatenate([group[0] for group in groups]), *columns[:5], columns[5] > 0)
+    return Probes._make([np.vstack([group[0] for group in groups]), *columns[:5], columns[5] > 0])

@@ -133,7 +133,7 @@ def mask_interior_points(points: Points, sensors: Array | None, views: Sequence[
     is_interior = np.ones(len(points), bool)
     for view in views:
         if view.mask is not None:
-            is_own = (sensors == view.position).all(axis=1)
+            is_own = np.all(sensors == view.position, axis=1)
             pixels = view.sample_rays(points[is_own]).pixels
             is_interior[is_own] = view.sample_coverage(pixels, view.edge_width / 2) > 0.99
     return is_interior if is_interior.mean() > 0.3 else np.ones(len(points), bool)

@@ -159,11 +159,12 @@ def fit_primitives(evidence: Evidence) -> list[Primitive]:
     loft = select_best([fit_profile(start, points) for start in starts])
     primitives = [box, cylinder, prism, revolution, loft]
 
-    upright, vessel = fit_profile(convert_primitive(upright, "vessel"), points), None
-    depths = np.minimum(*(fit.compute_sdf(evidence.points, True) for fit in (upright, revolution)))
+    cup, vessel = convert_primitive(upright, "vessel"), None
+    bowl = fit_profile(cup, points)
+    depths = np.minimum(*(fit.compute_sdf(evidence.points, True) for fit in (bowl, revolution)))
     if np.mean(depths < -WALL_THICKNESS / 2) > MIN_CAVITY_FRACTION:
         vessel = convert_primitive(revolution, "vessel")
-        vessel = select_best([upright, vessel, flip_primitive(vessel)], 5)
+        vessel = select_best([cup, bowl, vessel, flip_primitive(vessel)], 4)
     return [*primitives, vessel] if vessel and shows_cavity(vessel, evidence) else primitives
 
 

@@ -37,7 +37,7 @@ def warp_solid(solid: SolidEstimate, sdf: ScalarGrid, evidence: Evidence) -> Sol
         points = (probes.points[is_used] - sdf.origin) / sdf.spacing
         normals = normalize_vectors(sample_gradient(warped.values, points, 1.0))
         displacements = extend_values(points, residuals[is_used, None] * normals, shape, sigma)
-        sources -= displacements[:, *band].T
+        sources -= np.moveaxis(displacements, 0, -1)[band]
         warped = replace(sdf, values=sdf.values.copy())
         warped.values[band] = sample_field(sdf.values, sources)
     values = solid.sdf.values.copy()
