@@ -26,6 +26,7 @@ DENSE_COUNT, PATCH_COUNT, PATCH_SIZE = 2500, 600, 40
 NOISE_GAIN, DEPTH_NOISE_GAIN = 2.2, 3.8
 MIN_NOISE, MAX_NOISE = 0.15, 0.55  # voxels; the patches of a rougher scan hold the shape's detail
 PRIOR_VIOLATION = 0.7  # the weight of a surface outside the prediction
+MAX_DEVIATION = 3.0  # voxels, of the prediction, where no view bounds a hypothesis
 OCCLUDER_ANGLES = (0.005, 0.009, 0.014)  # radians from a contour; depth is often missing nearer
 RING = np.exp(2j * np.pi * np.arange(8) / 8)
 
@@ -92,7 +93,8 @@ def collect_evidence(solid: SolidEstimate, sdf: ScalarGrid, scan: PreprocessedSc
     is_resting = plane and len(surface) and plane.compute_heights(surface).min() < 2 * voxel_size
     # The uncertainty of a voxel includes its own distance from the predicted surface.
     heights = sdf.values.clip(0)
-    deviations = noise + (solid.uncertainty.values - heights).clip(voxel_size)
+    max_deviation = np.inf if views else MAX_DEVIATION * voxel_size
+    deviations = noise + (solid.uncertainty.values - heights).clip(voxel_size, max_deviation)
     violations = PRIOR_VIOLATION * heights / deviations
     if views:
         depths = ndimage.distance_transform_edt(mask_empty_voxels(solid, views, scan.support_plane))

@@ -25,7 +25,7 @@ TYPES = ("box", "cylinder", "prism", "revolution", "vessel", "loft")
 COMPLEXITIES = dict(zip(TYPES, (0.1, 0.1, 0.3, 0.27, -0.15, 0.55), strict=True))
 # Of the prediction itself; more with masks, whose silhouettes can contradict a wrong primitive.
 FREE_COMPLEXITY, MASK_COMPLEXITY = 0.65, 0.33
-MASKED_UNCERTAINTY_FACTOR = 0.6  # of a primitive, over that of the prediction
+MASKED_UNCERTAINTY_FACTOR = 0.5  # of a primitive, over that of the prediction
 PART_COMPLEXITY = 2.0  # of parts that keep the whole prediction
 MIN_PART_HEIGHT, PART_RADIUS = 1.5, 4  # voxels
 MAX_EXACT_NOISE = 0.05  # voxels; meshing follows every point of a scan with less
