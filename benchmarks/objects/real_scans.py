@@ -1,7 +1,6 @@
 """The benchmark's tables for real scans of any object, and for scans with a floor or a wall."""
 
 import json
-import time
 from functools import partial
 from pathlib import Path
 
@@ -34,7 +33,6 @@ COLUMNS = {
     "iou": ("IoU", ".2f"),
     "closed": ("Closed", ".0%"),
     "coverage": ("Vertices within uncertainty", ".0%"),
-    "seconds": ("Seconds", ".2f"),
 }
 CLUTTER_SCAN_COUNT = 20
 VALIDATION_STRIDE = 50  # every 50th mesh of train/general is excluded from `general`'s training
@@ -57,9 +55,8 @@ def score_real_suite(suite: Path, prior: str | None, hints: tuple[str, ...]) -> 
     loaded = prior and shapefill.load_prior(prior)
     for path in list_shape_files([suite / "scans"]):
         scan, truth = read_shape(path), read_shape(suite / "truth" / path.name)
-        start_time = time.perf_counter()
         result = shapefill.complete(scan, loaded, **{h: cases[path.stem][h] for h in hints})
-        mesh, seconds = result.mesh, time.perf_counter() - start_time
+        mesh = result.mesh
         dense, true_dense = (sample_surface(s, 50_000, 0)[0] for s in (result.mesh_shape, truth))
         points, true_points = select_evenly(dense), select_evenly(true_dense)
         directed = map(
@@ -70,12 +67,11 @@ def score_real_suite(suite: Path, prior: str | None, hints: tuple[str, ...]) -> 
             "cd_l1": 50 * sum(distances.mean() for distances in directed),
             "closed": float(mesh.is_volume),
             "coverage": np.mean(errors < mesh.vertex_attributes["uncertainty"]),
-            "seconds": seconds,
         }
         if truth.faces is not None:
             row["iou"] = compute_iou(mesh, trimesh.Trimesh(truth.points, truth.faces))
         rows.append(row)
-    return average_scores(rows) | {"seconds": float(np.median([row["seconds"] for row in rows]))}
+    return average_scores(rows)
 
 
 def score_clutter(directory: Path, clutter: str, up: str | None) -> list[float]:
