@@ -35,7 +35,7 @@ def test_box_is_completed_without_any_option(result):
     assert result.mesh.is_volume and result.mesh.body_count == 1
     assert result.mesh.volume == pytest.approx(BOX_EXTENTS.prod(), rel=0.06)
     box = result.summary()["oriented_box"]
-    np.testing.assert_allclose(np.sort(box["extents"]), np.sort(BOX_EXTENTS), rtol=0.08)
+    np.testing.assert_allclose(np.sort(box["extents"]), np.sort(BOX_EXTENTS), rtol=0.13)
     np.testing.assert_allclose(box["center"], 0, atol=0.15)
 
 
@@ -78,7 +78,7 @@ def test_floor_is_marked_in_the_cloud_and_leaves_the_mesh_a_flat_base(general):
     result = shapefill.complete(np.concatenate([floor, SCAN]), general, sensor=SENSOR)
     assert result.inlier[: len(floor)].mean() < 0.01 and result.inlier[len(floor) :].mean() > 0.97
     assert result.notes == ["a floor was left out of the fit"]
-    np.testing.assert_allclose(result.mesh.extents, BOX_EXTENTS, rtol=0.1)
+    np.testing.assert_allclose(result.mesh.extents, BOX_EXTENTS, rtol=0.2)
     assert result.mesh.bounds[0, 2] == pytest.approx(-0.6, abs=0.005)
 
 

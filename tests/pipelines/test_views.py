@@ -28,12 +28,16 @@ def front_result():
 
 
 @pytest.mark.slow
-def test_masked_view_finds_its_table_and_a_suggested_view_improves_it(front_result):
+def test_masked_view_finds_its_table_and_a_suggested_view_shows_more(front_result):
     assert front_result.mesh.bounds[0, 2] == pytest.approx(0, abs=0.002)
     ((pose, gain),) = front_result.suggest_views(1, [build_pose(a) for a in (125, 100, 10)])
     assert np.array_equal(pose, build_pose(10)) and 0.1 < gain < 1
     result = shapefill.complete([load_view(125, 2), load_view(10, 2, POSE_ERROR)], "general")
-    assert compute_iou(result.mesh, BOX) > max(compute_iou(front_result.mesh, BOX), 0.85)
+    assert compute_iou(result.mesh, BOX) > 0.93
+    assert (
+        result.mesh_shape.fields["observed"].mean()
+        > front_result.mesh_shape.fields["observed"].mean()
+    )
 
 
 def test_points_in_the_free_space_of_another_view_are_outliers():

@@ -12,7 +12,8 @@ from shapefill.completion.preprocessing import PreprocessedScan
 from shapefill.completion.result import Completion
 from shapefill.completion.solid import SolidEstimate
 from shapefill.geometry.arrays import Array, Points
-from shapefill.geometry.primitives import Primitive
+from shapefill.geometry.planes import Plane
+from shapefill.geometry.primitives import CENTER, HALF_SIZES, Primitive
 from shapefill.geometry.surfaces import ScalarGrid
 from shapefill.meshing.erosion import erode_solid
 from shapefill.meshing.fields import round_to_voxels, sample_grid
@@ -71,6 +72,9 @@ def refine_completion(completion: Completion, scan: PreprocessedScan) -> Complet
     hypotheses += [add_parts(primitive, sdf, evidence) for primitive in fit_primitives(evidence)]
     costs = [hypothesis.compute_cost(evidence) for hypothesis in hypotheses]
     best = hypotheses[int(np.argmin(costs))]
+    if best.primitive and (plane := scan.support_plane):
+        plane = plane.transform(np.linalg.inv(solid.pose))
+        best = best._replace(primitive=extend_to_support(best.primitive, evidence, plane))
     if evidence.scan_noise > MAX_EXACT_NOISE * sdf.spacing and (best.primitive or scan.cloud.views):
         solid = replace(solid, noise=evidence.scan_noise)
     if best.primitive:
@@ -82,6 +86,20 @@ def refine_completion(completion: Completion, scan: PreprocessedScan) -> Complet
         solid = replace(solid, primitive=best.primitive, parts=best.grid)
     fit = float(expit(2 * (completion.fit - min(costs) - occlusion + 1)))
     return replace(completion, solid=solid, fit=fit)
+
+
+def extend_to_support(primitive: Primitive, evidence: Evidence, plane: Plane) -> Primitive:
+    """Return a straight `primitive` extended to `plane`, if it was only seen from above."""
+    rays, parameters = evidence.rays_to_sensor, primitive.parameters.copy()
+    cosines = np.abs(primitive.compute_rotations(parameters[None])[0] @ plane.normal)
+    axis = int(cosines.argmax()) if primitive.type == "box" else 2
+    is_overhead = rays is not None and min((rays @ plane.normal).min(), cosines[axis]) > 0.95
+    half_height = np.exp(parameters[HALF_SIZES][axis])
+    distance = plane.compute_heights(parameters[CENTER]) - half_height
+    if is_overhead and distance > 0 and not primitive.has_profile:
+        parameters[HALF_SIZES][axis] = np.log(half_height + distance / 2)
+        parameters[CENTER] -= plane.normal * distance / 2
+    return replace(primitive, parameters=parameters)
 
 
 def compute_distances(solid: SolidEstimate) -> ScalarGrid:

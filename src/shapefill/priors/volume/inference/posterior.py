@@ -32,7 +32,7 @@ from shapefill.priors.volume.model.denoiser import VolumeDenoiser, get_sigma_sca
 
 UP_TEMPERATURE = 0.05  # of the expected IoU, which weights the hypotheses of up
 SHIFTS = np.array([[0, 0, 0], [1, 0, 1], [-1, 1, 0], [0, -1, -1], [0, 0, 0], [0, 0, 0]])  # voxels
-MIN_WALL_GAIN = 0.04  # of the expected IoU, by which another up must beat a plane's normal
+MIN_FLOOR_GAIN = 0.03  # of the expected IoU, by which a plane's normal must beat each other up
 MIN_CONTACT_FRACTION = 0.03  # of a scan's points, near a plane that it certainly stands on
 PROBE_DEPTH = 0.4  # RMS radii
 SAMPLE_STEPS, MAX_SIGMA, MIN_SIGMA = 8, 100.0, 2.0
@@ -103,9 +103,9 @@ def drop_wall_hints(
     frames = [GridFrame(build_similarity(r) @ frame.to_grid, True, True) for r in rotations]
     members = predict_means(network, [unhinted] * len(frames), frames, network.framing_grid_size)
     scores = [member.expected_iou for member in members]
-    if max(scores) < scores[0] + MIN_WALL_GAIN:
+    if scores[0] > max(scores[1:]) + MIN_FLOOR_GAIN:
         return cloud, frame
-    return unhinted, frames[int(np.argmax(scores))]
+    return unhinted, frames[1 + int(np.argmax(scores[1:]))]
 
 
 def refit_frame(cloud: NormalizedCloud, mean: Occupancy) -> GridFrame:
