@@ -70,10 +70,10 @@ def collect_evidence(solid: SolidEstimate, sdf: ScalarGrid, scan: PreprocessedSc
     sensors = find_sensors(views, points) if views else solid.sensor
     is_interior = mask_interior_points(points, sensors, views)
     local = transform_points(to_grid, points)[is_interior][:DENSE_COUNT]
-    normals, roughness = fit_patches(local)
+    normals, roughness = fit_quadrics(local)
     if len(views) > 1:  # the distance between two views' surfaces is not the noise of either
         is_first = (sensors == np.asarray(sensors)[0]).all(axis=1)
-        roughness = fit_patches(transform_points(to_grid, points[is_first])[:DENSE_COUNT])[1]
+        roughness = fit_quadrics(transform_points(to_grid, points[is_first])[:DENSE_COUNT])[1]
     gain = DEPTH_NOISE_GAIN if views else NOISE_GAIN
     scan_noise = min(gain * roughness, MAX_NOISE * voxel_size)
     noise = float(np.hypot(scan_noise, MIN_NOISE * voxel_size))
@@ -141,7 +141,7 @@ def mask_interior_points(points: Points, sensors: Array | None, views: Sequence[
     return is_interior if is_interior.mean() > 0.3 else np.ones(len(points), bool)
 
 
-def fit_patches(points: Points) -> tuple[Points, float]:
+def fit_quadrics(points: Points) -> tuple[Points, float]:
     """Return the normals of the first `points`, and their RMS distance from local quadrics."""
     count = int(np.clip(len(points) * PATCH_SIZE // DENSE_COUNT, min(len(points), 14), PATCH_SIZE))
     patches = points[KDTree(points).query(points[:PATCH_COUNT], range(1, count + 1))[1]]

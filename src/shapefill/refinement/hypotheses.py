@@ -61,15 +61,17 @@ def refine_completion(completion: Completion, scan: PreprocessedScan) -> Complet
     """Return `completion` with the hypothesis of least cost as its solid, if it has a solid."""
     if (solid := completion.solid) is None or solid.sdf.values.min() >= 0:
         return completion
-    sdf = compute_distances(solid)
+    sdf = compute_solid_sdf(solid)
     evidence = collect_evidence(solid, sdf, scan)
     solid = warp_solid(solid, sdf, evidence)
-    sdf, is_silhouette = compute_distances(solid), evidence.rays.is_silhouette
+    sdf, is_silhouette = compute_solid_sdf(solid), evidence.rays.is_silhouette
     occlusion = float(np.mean(~is_silhouette)) if len(is_silhouette) else 0
     # The prior is least reliable behind an occluder.
     complexity = FREE_COMPLEXITY + MASK_COMPLEXITY * (1 + 2 * occlusion) * (len(is_silhouette) > 0)
     hypotheses = [Hypothesis(None, sdf, complexity)]
-    hypotheses += [add_parts(primitive, sdf, evidence) for primitive in fit_primitives(evidence)]
+    tangents = evidence.rays.find_tangents(partial(sample_grid, sdf))
+    for primitive in fit_primitives(evidence):
+        hypotheses.append(add_parts(primitive, sdf, tangents, evidence))
     costs = [hypothesis.compute_cost(evidence) for hypothesis in hypotheses]
     best = hypotheses[int(np.argmin(costs))]
     if best.primitive and (plane := scan.support_plane):
@@ -102,14 +104,19 @@ def extend_to_support(primitive: Primitive, evidence: Evidence, plane: Plane) ->
     return replace(primitive, parameters=parameters)
 
 
-def compute_distances(solid: SolidEstimate) -> ScalarGrid:
+def compute_solid_sdf(solid: SolidEstimate) -> ScalarGrid:
     """Return the signed distance to `solid` without its dilation, over the whole grid."""
     distances = erode_solid(solid.sdf.values / solid.sdf.spacing, 0) * solid.sdf.spacing
     return replace(solid.sdf, values=distances + solid.dilation)
 
 
-def add_parts(primitive: Primitive, sdf: ScalarGrid, evidence: Evidence) -> Hypothesis:
-    """Return `primitive` with the parts of the predicted `sdf` that were measured outside it."""
+def add_parts(
+    primitive: Primitive, sdf: ScalarGrid, tangents: Points, evidence: Evidence
+) -> Hypothesis:
+    """Return `primitive` with the parts of the predicted `sdf` that were measured outside it.
+
+    `tangents` are those of the evidence's rays to `sdf`.
+    """
     rays, compute_heights = evidence.rays, partial(primitive.compute_sdf, is_filled=True)
     min_height = max(MIN_PART_HEIGHT * sdf.spacing, 2 * evidence.noise)
     heights = compute_heights(sdf.list_centers()).reshape(sdf.values.shape)
@@ -117,7 +124,7 @@ def add_parts(primitive: Primitive, sdf: ScalarGrid, evidence: Evidence) -> Hypo
     components = ndimage.label(is_outside, np.ones((3, 3, 3)))[0]
 
     is_missed = compute_heights(rays.find_tangents(compute_heights)) > min_height
-    tangents = rays.find_tangents(partial(sample_grid, sdf))[is_missed]
+    tangents = tangents[is_missed]
     fractions, is_seed = np.zeros(components.max() + 1), np.zeros(heights.shape, bool)
     for points, count in ((evidence.points, len(evidence.points)), (tangents, 3 * len(is_missed))):
         indices = tuple(round_to_voxels((points - sdf.origin) / sdf.spacing, is_seed.shape).T)

@@ -73,18 +73,15 @@ def drop_distant_support(cloud: NormalizedCloud) -> NormalizedCloud:
     heights = plane.compute_heights(cloud.points)
     is_lowest = heights <= np.quantile(heights, 0.1)
     probes = cloud.points[is_lowest & (heights > 2 * PROBE_DEPTH)] - PROBE_DEPTH * plane.normal
-    probes, votes = transform_points(np.linalg.inv(cloud.frame), probes), []
+    probes = transform_points(np.linalg.inv(cloud.frame), probes)
     for view in cloud.views:
+        if view.mask is None:
+            continue
         pixels, is_inside, clearances = view.sample_rays(probes)
         is_exposed = is_inside & (clearances * get_scale(cloud.frame) > -2 * PROBE_DEPTH)
-        votes.append(
-            0 if view.mask is None else np.sum(is_exposed & ~sample_image(view.mask, pixels))
-        )
-    return (
-        replace(cloud, support_plane=None)
-        if max(votes, default=0) > 0.5 * is_lowest.sum()
-        else cloud
-    )
+        if np.sum(is_exposed & ~sample_image(view.mask, pixels)) > 0.5 * is_lowest.sum():
+            return replace(cloud, support_plane=None)
+    return cloud
 
 
 def drop_wall_hints(
