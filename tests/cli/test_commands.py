@@ -5,6 +5,7 @@ import json
 import subprocess
 import sys
 from dataclasses import replace
+from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -49,6 +50,8 @@ def test_options_reach_the_library_and_json_reaches_standard_output(calls, capsy
     assert [calls[0][key] for key in ("up", "sensor", "parts")] == ["-y", "-1,2,3", (3, 4)]
     out, err = capsys.readouterr()
     line = json.loads(out)
+    assert line["version"] == version("shapefill")
+    assert line["options"].items() >= {"seed": 0, "up": "-y", "samples": 2}.items()
     assert [line[key] for key in ("scan", "output", "points")] == ["scan.ply", "out.pcd", 100]
     assert "scan.ply: a <b>[bold]note</b>\n" in err
     results = [read_shape(f"out{tag}.pcd").points for tag in ("", ".sample-1", ".sample-2")]

@@ -178,7 +178,8 @@ def complete(
 
     def print_json(job: Job, **values: Any) -> None:
         # In one write, so that the lines of several ranks do not interleave.
-        print(dumps({"scan": str(job.source), **values}) + "\n", end="", flush=True)
+        run = validated_options.describe_run(prior=prior, label=label, merge=merge, mesh=as_mesh)
+        print(dumps({"scan": str(job.source), **values, **run}) + "\n", end="", flush=True)
 
     def print_failure(job: Job, message: str, status: int) -> None:
         if json and in_batch:

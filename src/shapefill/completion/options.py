@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib.metadata import version
 from numbers import Integral, Real
 from typing import Any
 
@@ -54,6 +55,12 @@ class Options:
             object.__setattr__(self, name, parse_labels(name, getattr(self, name)))
         # Evaluated now, so that an invalid hint fails before any work is done.
         _ = self.up_vector, self.sensor_position, self.initial_pose
+
+    def describe_run(self, **keywords: Any) -> dict[str, Any]:
+        """Return the package's "version", and these "options" and `keywords` as JSON values."""
+        values = vars(self) | {"method": self.method_name} | keywords
+        options = {k: np.asarray(value).tolist() for k, value in values.items() if k != "progress"}
+        return {"version": version("shapefill"), "options": options}
 
     @property
     def method_name(self) -> str:
