@@ -63,14 +63,18 @@ def run_icp(
     huber_delta: float = np.inf,
     upright: bool = False,
     scales: ScaleRange = UNBOUNDED_SCALE,
+    momentum: float = 0.0,
 ) -> tuple[Array, Array]:
     """Return the refined (h, 4, 4) `poses` and their (h,) mean squared errors, in scan units.
 
     The loss is pseudo-Huber, so distances well above `huber_delta` have little influence.
-    `upright` and `scales` are those of `fit_similarity`.
+    `upright` and `scales` are those of `fit_similarity`. `momentum` is Nesterov's.
     """
+    previous = poses
     for step in range(step_count + 1):
-        pairs = matcher(poses)
+        # The first step is too large to extrapolate, and the last ones measure the error.
+        pairs = matcher(poses + momentum * (1 < step < step_count - 1) * (poses - previous))
+        previous = poses
         residuals = transform_points(poses.astype(pairs.model.dtype), pairs.model) - pairs.scan
         squared = np.einsum("...i,...i->...", residuals, residuals)
         robust_weights = 1 / np.sqrt(1 + squared / huber_delta**2)

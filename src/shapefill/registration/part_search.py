@@ -4,7 +4,7 @@ Every `scan` is (n, 3), in random order and in the templates' units. A pose is a
 from the templates' frame to the scan's.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -19,12 +19,11 @@ from shapefill.geometry.transforms import (
     get_scale,
     transform_points,
 )
-from shapefill.registration.icp import Correspondences, Matcher, run_icp
+from shapefill.registration.icp import NearestGrid, run_icp
 from shapefill.registration.part_templates import COARSE_TEMPLATE_COUNT, PartTemplates
 
 AXES = np.concatenate([np.eye(3), -np.eye(3)])
-HUBER_DELTA = 0.012  # as a fraction of the templates' length
-MOMENTUM = 0.85
+MOMENTUM = 0.85  # without it, a scan slides along a template too slowly to converge
 MAX_HYPOTHESES = 8
 AVERAGED_TEMPLATE_COUNT = 5  # a refined pose is the mean of this many best fits
 SIMILAR_ROTATION_DEGREES = 40
@@ -42,6 +41,15 @@ class PartSearch:
     sensor: Array | None = None  # position, for templates that are scanned along +X
     part_indices: tuple[int, ...] = ()
     scale_range: tuple[float, float] = (0.82, 1.22)
+    huber_delta: float = 0.012  # as a fraction of the templates' length
+
+    def fit_poses(
+        self, poses: Array, grid: NearestGrid, indices: Array, point_count: int, step_count: int
+    ) -> tuple[Array, Array]:
+        """Run ICP from (h, 4, 4) `poses` against the templates with (h,) `indices` in `grid`."""
+        matcher = self.templates.build_matcher(grid, indices, self.scan[:point_count])
+        delta = self.huber_delta * self.templates.length
+        return run_icp(poses, matcher, step_count, delta, False, self.scale_range, MOMENTUM)
 
 
 class CoarsePoses(NamedTuple):
@@ -57,26 +65,6 @@ class PartPoseHypothesis(NamedTuple):
     pose: Array
     error: float  # robust RMS distance, as a fraction of the templates' length
     part_indices: Array  # the nearest part of each of the scan's first points
-
-
-def run_accelerated_icp(
-    poses: Array, matcher: Matcher, step_count: int, delta: float, scales: tuple[float, float]
-) -> tuple[Array, Array]:
-    """Return the poses and errors of `run_icp`, with correspondences at extrapolated poses.
-
-    This is Nesterov momentum. Without it, a scan slides along a template too slowly to converge.
-    """
-    previous, call_count = poses, 0
-
-    def match_extrapolated(current: Array) -> Correspondences:
-        nonlocal previous, call_count
-        call_count += 1
-        # The first step is too large to extrapolate, and the last calls measure the error.
-        momentum = MOMENTUM if 2 < call_count < step_count else 0
-        extrapolated, previous = current + momentum * (current - previous), current
-        return matcher(extrapolated)
-
-    return run_icp(poses, match_extrapolated, step_count, delta, False, scales)
 
 
 def build_initial_poses(search: PartSearch) -> Array:
@@ -162,15 +150,13 @@ def search_coarse_poses(search: PartSearch) -> CoarsePoses:
     """Run ICP from every initial pose against the first templates."""
     scan, templates = search.scan, search.templates
     poses, grid = build_initial_poses(search), templates.coarse_grid
-    delta, template_count = HUBER_DELTA * templates.length, len(grid.clouds)
+    template_count = len(grid.clouds)
+    nearly_rigid = replace(search, scale_range=(0.97, 1.03), huber_delta=2 * search.huber_delta)
     indices = np.arange(len(poses)) % template_count
-    matcher = templates.build_matcher(grid, indices, scan[:80])
-    poses, errors = run_accelerated_icp(poses, matcher, 9, 2 * delta, (0.97, 1.03))
+    poses, errors = nearly_rigid.fit_poses(poses, grid, indices, 80, 9)
     poses = poses[suppress_duplicate_poses(poses, errors, scan, 0.03 * templates.length, 36)]
     indices = np.tile(np.arange(template_count), len(poses))
-    poses = np.repeat(poses, template_count, axis=0)
-    matcher = templates.build_matcher(grid, indices, scan[:128])
-    poses, errors = run_accelerated_icp(poses, matcher, 10, delta, search.scale_range)
+    poses, errors = search.fit_poses(poses.repeat(template_count, 0), grid, indices, 128, 10)
     part_indices = templates.find_part_indices(grid, indices, poses, scan[:128])
     mask = mask_consistent_poses(poses, part_indices, search)
     poses, errors = poses[mask], np.sqrt(errors[mask]) / templates.length
@@ -181,14 +167,11 @@ def search_coarse_poses(search: PartSearch) -> CoarsePoses:
 def refine_pose(initial_pose: Array, search: PartSearch) -> PartPoseHypothesis | None:
     """Fit every template and average the best poses. Return None if that violates `search`."""
     scan, templates = search.scan, search.templates
-    grid, delta = templates.fine_grid, HUBER_DELTA * templates.length
-    indices = np.arange(len(templates.points))
+    grid, indices = templates.fine_grid, np.arange(len(templates.points))
     poses = np.tile(initial_pose, (len(indices), 1, 1))
-    matcher = templates.build_matcher(grid, indices, scan[:160])
-    poses, errors = run_accelerated_icp(poses, matcher, 9, delta, search.scale_range)
+    poses, errors = search.fit_poses(poses, grid, indices, 160, 9)
     indices = np.argsort(errors)[:AVERAGED_TEMPLATE_COUNT]
-    matcher = templates.build_matcher(grid, indices, scan[:600])
-    poses, errors = run_accelerated_icp(poses[indices], matcher, 8, delta, search.scale_range)
+    poses, errors = search.fit_poses(poses[indices], grid, indices, 600, 8)
     pose, best = average_poses(poses, errors**-2), np.argsort(errors)[:1]
     part_indices = templates.find_part_indices(grid, indices[best], poses[best], scan[:600])
     if not mask_consistent_poses(pose[None], part_indices, search)[0]:

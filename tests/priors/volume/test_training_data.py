@@ -3,6 +3,7 @@
 import itertools
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -15,17 +16,13 @@ from shapefill.priors.volume.model.denoiser import Prediction
 from shapefill.priors.volume.training import distance_transform, store
 from shapefill.priors.volume.training.batches import Batch, build_batch, perturb_box
 from shapefill.priors.volume.training.carving import Resolution, ShapeTensors, SpaceCarver
-from shapefill.priors.volume.training.distribution import (
-    SINGLE_GRID_MIX,
-    BatchSampler,
-    FrameParameters,
-    sample_parameters,
-)
+from shapefill.priors.volume.training.distribution import BatchParameters, BatchSampler
 from shapefill.priors.volume.training.losses import (
     compute_occupancy,
     compute_quantile_loss,
     compute_total_loss,
 )
+from shapefill.priors.volume.training.train import SINGLE_GRID_MIX
 from shapefill.training.dataset import TrainingSet
 from shapefill.training.sources import Source
 from shapefill.training.trainer import Trainer
@@ -62,12 +59,9 @@ def sphere_store(carver):
 def override_fields(parameters, **groups):
     """Return `parameters` with the same value of the given fields in every example."""
     for name, values in groups.items():
-        group = getattr(parameters, name)
-        tensors = {
-            field: torch.tensor(value).to(getattr(group, field)).expand_as(getattr(group, field))
-            for field, value in values.items()
-        }
-        parameters = parameters._replace(**{name: group._replace(**tensors)})
+        group = vars(getattr(parameters, name))
+        for field, value in values.items():
+            group[field] = torch.tensor(value).to(group[field]).expand_as(group[field])
     return parameters
 
 
@@ -75,7 +69,7 @@ def build_sphere_batch(sphere_store, positions=((8, 0, 2),), **groups):
     """Return the batch of exact views of the unit sphere on a table, in a grid of half side 1.5."""
     identity, rng = np.eye(3).tolist(), np.random.default_rng(0)
     parameters = override_fields(
-        sample_parameters(BatchSampler(rng, 1), sphere_store, 24, len(positions), SINGLE_GRID_MIX),
+        BatchParameters(BatchSampler(rng, 1), sphere_store, 24, len(positions), SINGLE_GRID_MIX),
         shape={"to_world": identity, "to_shape": identity, "distance_scale": 1, "height_warp": 0},
         frame={
             "rotation": identity,
@@ -84,7 +78,8 @@ def build_sphere_batch(sphere_store, positions=((8, 0, 2),), **groups):
             "face_errors": 0,
             "gap_errors": 0,
         },
-        condition={
+        task={
+            "is_whole": 0,
             "has_sensor": 1,
             "has_depth": 1,
             "has_mask": 1,
@@ -100,10 +95,10 @@ def build_sphere_batch(sphere_store, positions=((8, 0, 2),), **groups):
         },
         views={"positions": positions, "pose_errors": 0, "border": [1, 0, 9], "ring_spacing": 1}
         | {"sensor_severity": 0, "mask_severity": 0, "max_error": 1},
-        cloud={"is_whole": 0, "is_cut": 0, "hole_radii": 0, "point_count": 1e6, "deviation": 0}
+        cloud={"is_cut": 0, "hole_radii": 0, "point_count": 1e6, "deviation": 0}
         | {"drift_amplitude": 0, "outlier_count": 0},
     )
-    batch = build_batch(sphere_store.tensors, override_fields(parameters, **groups), 24)
+    batch = build_batch(sphere_store.tensors, override_fields(parameters, **groups))
     return Batch(*(tensor[0] for tensor in batch))
 
 
@@ -209,35 +204,38 @@ def test_sensor_loses_depth_but_not_the_silhouette(sphere_store):
 
 
 def test_cloud_has_no_view_features_and_may_hold_its_floor_or_only_rings(sphere_store):
-    condition = {"has_depth": 0, "has_mask": 0, "has_support": 0}
-    plain = build_sphere_batch(sphere_store, condition=condition).features
+    task = {"has_depth": 0, "has_mask": 0, "has_support": 0}
+    plain = build_sphere_batch(sphere_store, task=task).features
     assert not plain[..., 7:].any()
-    floor = build_sphere_batch(sphere_store, condition=condition, layout={"floor_radius": 1.4})
+    floor = build_sphere_batch(sphere_store, task=task, layout={"floor_radius": 1.4})
     heights = (floor.features[..., 0] > plain[..., 0]).nonzero()[:, 2]
     assert len(heights) > 100 and set(heights.tolist()) <= {3, 4}
-    rings = build_sphere_batch(sphere_store, condition=condition, views={"ring_spacing": 6})
+    rings = build_sphere_batch(sphere_store, task=task, views={"ring_spacing": 6})
     assert 0.2 < rings.features[..., 0].sum() / plain[..., 0].sum() < 0.6
 
 
 def test_cut_and_point_count_limit_a_scan_of_the_whole_surface(sphere_store):
     cloud = {
-        "is_whole": 1,
         "is_cut": 1,
         "cut_normal": [0, 0, 1],
         "cut_rank": 768,
         "point_count": 100,
     }
-    hits = build_sphere_batch(sphere_store, cloud=cloud).features[..., 0].nonzero()
+    hits = (
+        build_sphere_batch(sphere_store, task={"is_whole": 1}, cloud=cloud)
+        .features[..., 0]
+        .nonzero()
+    )
     assert hits[:, 2].max() in (15, 16) and hits[:, 0].min() < 6  # z = 0.5, and the far side
     assert len(hits) == pytest.approx(100, rel=0.3)
 
 
 def test_fitted_box_errs_only_where_the_scan_does_not_bound_it():
     errors = torch.tensor([[[2.0] * 3, [-2] * 3]])
-    frame = FrameParameters(None, None, None, None, face_errors=0, gap_errors=errors)
+    frame = SimpleNamespace(face_errors=0, gap_errors=errors)
     box, scanned = torch.tensor([[[-1.0] * 3, [1] * 3]]), torch.tensor([[[0.0, -1, -1], [1] * 3]])
     assert perturb_box(box, scanned, frame).tolist() == scanned.tolist()
-    frame = frame._replace(gap_errors=-frame.gap_errors)
+    frame.gap_errors = -errors
     assert perturb_box(box, scanned, frame).tolist() == [[[-3, -1, -1], [1, 1, 1]]]
 
 
@@ -245,13 +243,12 @@ def test_fitted_box_errs_only_where_the_scan_does_not_bound_it():
 def test_random_scans_lie_on_their_targets_and_exact_predictions_have_no_loss(sphere_store):
     sampler = BatchSampler(np.random.default_rng(0), 32)
     parameters = override_fields(
-        sample_parameters(sampler, sphere_store, 24, 1, SINGLE_GRID_MIX),
+        BatchParameters(sampler, sphere_store, 24, 1, SINGLE_GRID_MIX),
         views={"max_error": 0.05},
         layout={"floor_radius": 0},
         cloud={"outlier_count": 0},
     )
-    shapes = ShapeTensors(*(tensor[[0] * 32] for tensor in sphere_store.tensors))
-    batch = build_batch(shapes, parameters, 24)
+    batch = build_batch(sphere_store.tensors, parameters)
     assert batch.sdf[batch.features[..., 0] > 0].abs().quantile(0.95) < 1.2
     logits, log_distances = compute_occupancy(batch.sdf).logit(1e-6), (batch.sdf.abs() + 0.25).log()
     exact = Prediction(logits, log_distances, batch.up, batch.sensor_direction)

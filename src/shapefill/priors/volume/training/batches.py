@@ -7,12 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from shapefill.priors.volume.model.encoding import build_voxel_centers, encode_scan, encode_views
-from shapefill.priors.volume.training.augmentation import (
-    build_object,
-    corrupt_scan,
-    crop_scan,
-    sample_sdfs,
-)
+from shapefill.priors.volume.training import augmentation
 from shapefill.priors.volume.training.carving import ShapeTensors
 from shapefill.priors.volume.training.distribution import BatchParameters, FrameParameters
 from shapefill.priors.volume.training.tabletop import sample_views, simulate_views
@@ -45,35 +40,38 @@ class GridTransform(NamedTuple):
         return (points * self.half_size + self.center) @ self.rotation
 
 
-def build_batch(shapes: ShapeTensors, parameters: BatchParameters, grid_size: int) -> Batch:
-    """Return the examples that `parameters` describe. `shapes` has one row for each."""
-    shape, frame, condition, layout, cameras, cloud = parameters
-    target = build_object(shapes.points, shapes.normals, shape)
-    views = simulate_views(target, layout, cameras, grid_size)
-    points, is_whole = torch.cat([target.points, views.points], 1), cloud.is_whole[:, None]
+def build_batch(stored: ShapeTensors, parameters: BatchParameters) -> Batch:
+    """Return the examples that `parameters` describe, on the device of the `stored` shapes."""
+    parameters.move_tensors(stored.sdfs.device)
+    shape, frame, task = parameters.shape, parameters.frame, parameters.task
+    cameras, cloud, grid_size = parameters.views, parameters.cloud, parameters.grid_size
+    shapes = ShapeTensors(*(tensor[shape.store_index] for tensor in stored))
+    target = augmentation.build_object(shapes.points, shapes.normals, shape)
+    views = simulate_views(target, parameters.layout, cameras, grid_size)
+    points, is_whole = torch.cat([target.points, views.points], 1), task.is_whole[:, None]
     is_valid = torch.cat([target.is_present & is_whole, views.is_hit & ~is_whole], 1)
-    is_valid = crop_scan(points, is_valid, cloud)
+    is_valid = augmentation.crop_scan(points, is_valid, cloud)
     is_accurate = is_valid & torch.cat([target.is_present, views.is_accurate], 1)
     floor_height = views.floor_height
     transform = fit_grid_transform(target.points, points, is_accurate, floor_height, parameters)
-    points, is_valid = corrupt_scan(points, is_valid, cloud)
+    points, is_valid = augmentation.corrupt_scan(points, is_valid, cloud)
 
     centers = transform.map_to_world(build_voxel_centers(grid_size, points.device).view(1, -1, 3))
     voxel_size = transform.half_size * 2 / grid_size
     clearances, coverage, is_inside = sample_views(views, cameras, centers)
-    clearances = torch.where(condition.has_depth[:, None, None], clearances / voxel_size, torch.nan)
-    plane = torch.where(condition.has_support, floor_height + condition.support_error, -torch.inf)
+    clearances = torch.where(task.has_depth[:, None, None], clearances / voxel_size, torch.nan)
+    plane = torch.where(task.has_support, floor_height + task.support_error, -torch.inf)
     sensor, has_several = transform.map_to_grid(cameras.positions)[:, 0], len(coverage[0]) > 1
-    context = encode_views(clearances, coverage, is_inside & condition.has_mask[:, None, None])
+    context = encode_views(clearances, coverage, is_inside & task.has_mask[:, None, None])
     heights = (centers[..., 2] - plane[:, None]) / voxel_size[:, 0]
     points = transform.map_to_grid(points)
-    features = encode_scan(points, is_valid, sensor, condition.has_sensor, context, heights)
-    flags = [frame.is_fitted, frame.has_up, condition.has_sensor, condition.has_depth]
-    flags += [condition.has_mask, condition.has_depth & has_several]
-    sdf = (sample_sdfs(shapes.sdfs, centers, shape) / voxel_size[:, 0]).view(features.shape[:4])
+    features = encode_scan(points, is_valid, sensor, task.has_sensor, context, heights)
+    flags = [frame.is_fitted, frame.has_up, task.has_sensor, task.has_depth]
+    flags += [task.has_mask, task.has_depth & has_several]
+    sdf = augmentation.sample_sdfs(shapes.sdfs, centers, shape).view(features.shape[:4])
     direction = functional.normalize(sensor, dim=1) * (~is_whole & (not has_several))
-    up = frame.rotation[:, :, 2]
-    return Batch(features, torch.stack(flags, 1).float(), condition.sigma, sdf, up, direction)
+    sdf, up = sdf / voxel_size[..., None], frame.rotation[:, :, 2]
+    return Batch(features, torch.stack(flags, 1).float(), task.sigma, sdf, up, direction)
 
 
 def compute_boxes(points: Tensor, is_valid: Tensor) -> Tensor:
@@ -104,7 +102,7 @@ def fit_grid_transform(
 
     A grid around a scan also holds its projection onto a known support plane.
     """
-    frame, has_support = parameters.frame, parameters.condition.has_support
+    frame, has_support = parameters.frame, parameters.task.has_support
     shape_box = torch.stack((shape_points @ frame.rotation.mT).aminmax(dim=1), 1)
     is_empty = ~is_valid.any(1)
     scanned_box = compute_boxes(points @ frame.rotation.mT, is_valid)

@@ -13,7 +13,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from shapefill.geometry.shape import Shape
-from shapefill.geometry.transforms import normalize_points, sample_sphere_directions
+from shapefill.geometry.transforms import (
+    build_z_rotation,
+    normalize_points,
+    sample_sphere_directions,
+)
 from shapefill.priors.volume.model.denoiser import REFERENCE_GRID_SIZE
 from shapefill.priors.volume.model.encoding import NO_HIT, build_voxel_centers
 from shapefill.priors.volume.training.distance_transform import compute_distances
@@ -144,8 +148,8 @@ def sample_mesh(mesh: Shape, count: int, device: torch.device) -> tuple[Tensor, 
     points = (triangles[indices] * barycentric[..., None]).sum(1)
     normals = functional.normalize(face_normals, dim=1, eps=1e-20)[indices]
 
-    yaw = estimate_yaw(normals)
-    points, normals = rotate_about_z(points, -yaw), rotate_about_z(normals, -yaw)
+    rotation = points.new_tensor(build_z_rotation(estimate_yaw(normals).cpu().numpy()))
+    points, normals = points @ rotation, normals @ rotation
     lower, upper = points.aminmax(dim=0)
     scale = ((upper - lower) / 2).max()
     half_extents = ((upper - lower) / 2 / scale).clamp(min=MIN_HALF_EXTENT)
@@ -160,10 +164,3 @@ def estimate_yaw(normals: Tensor) -> Tensor:
     yaw = torch.atan2(sine, cosine) / 4
     has_axes = torch.hypot(sine, cosine) > MIN_AXIS_STRENGTH
     return torch.where(has_axes & (yaw.abs() > MIN_YAW) & (yaw.abs() < MAX_YAW), yaw, 0)
-
-
-def rotate_about_z(vectors: Tensor, angles: Tensor) -> Tensor:
-    """Rotate (..., 3) `vectors` by `angles` in radians, which broadcast against (...)."""
-    x, y, z = vectors.unbind(-1)
-    cosine, sine = angles.cos(), angles.sin()
-    return torch.stack([x * cosine - y * sine, x * sine + y * cosine, z], -1)

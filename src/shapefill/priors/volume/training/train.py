@@ -1,7 +1,7 @@
 """Trains a volume prior on upright meshes and label maps."""
 
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,15 +16,8 @@ from shapefill.priors.volume.calibration import calibrate_prior
 from shapefill.priors.volume.config import VolumeMetadata, VolumePrior
 from shapefill.priors.volume.model.denoiser import REFERENCE_GRID_SIZE, VolumeDenoiser
 from shapefill.priors.volume.training.batches import Batch, build_batch
-from shapefill.priors.volume.training.carving import Resolution, ShapeTensors
-from shapefill.priors.volume.training.distribution import (
-    FRAMING_GRID_MIX,
-    FULL_GRID_MIX,
-    SINGLE_GRID_MIX,
-    BatchSampler,
-    TaskMix,
-    sample_parameters,
-)
+from shapefill.priors.volume.training.carving import Resolution
+from shapefill.priors.volume.training.distribution import BatchParameters, BatchSampler, TaskMix
 from shapefill.priors.volume.training.losses import compute_total_loss, sample_noisy_input
 from shapefill.priors.volume.training.store import ShapeStore, build_store
 from shapefill.training.collection import split_train_validation
@@ -32,13 +25,10 @@ from shapefill.training.dataset import TrainingSet
 from shapefill.training.distributed import LossFunction
 from shapefill.training.trainer import Trainer
 
-
-class OptimizerSettings(NamedTuple):
-    batch_size: int
-    learning_rate: float
-
-
-CPU_SETTINGS, GPU_SETTINGS = OptimizerSettings(16, 3e-3), OptimizerSettings(64, 2e-3)
+SINGLE_GRID_MIX = TaskMix(fitted_frame=0.7, known_up=0.6, noisy_input=0.15)
+FRAMING_GRID_MIX = TaskMix(fitted_frame=0.5, known_up=0.35, noisy_input=0)
+FULL_GRID_MIX = TaskMix(fitted_frame=1, known_up=0.75, noisy_input=0.18)
+CPU_SETTINGS, GPU_SETTINGS = (16, 3e-3), (64, 2e-3)  # the batch size and the learning rate
 SMALL_ARCHITECTURE = {"grid_size": 32, "widths": (32, 64, 192), "blocks": 6}
 LARGE_ARCHITECTURE = {"grid_size": REFERENCE_GRID_SIZE, "widths": (48, 96, 256), "blocks": 10}
 FRAMING_LOSS_WEIGHT = 0.5
@@ -96,13 +86,10 @@ def simulate_batch(
     store: ShapeStore, grid_size: int, batch_size: int, mix: TaskMix, rng: Generator
 ) -> Batch:
     """Return examples with one view and with several, on the device of `store`."""
-    count, device = max(round(MULTI_VIEW_FRACTION * batch_size), 1), store.tensors.sdfs.device
-    batches = []
+    count, batches = max(round(MULTI_VIEW_FRACTION * batch_size), 1), []
     for size, view_count in ((batch_size - count, 1), (count, int(rng.choice(VIEW_COUNTS)))):
-        groups: Any = sample_parameters(BatchSampler(rng, size), store, grid_size, view_count, mix)
-        groups = groups._make(group._make(t.to(device) for t in group) for group in groups)
-        shapes = ShapeTensors(*(tensor[groups.shape.store_index] for tensor in store.tensors))
-        batches.append(build_batch(shapes, groups, grid_size))
+        parameters = BatchParameters(BatchSampler(rng, size), store, grid_size, view_count, mix)
+        batches.append(build_batch(store.tensors, parameters))
     return Batch(*map(torch.cat, zip(*batches, strict=True)))
 
 

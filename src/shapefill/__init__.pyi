@@ -1,0 +1,11 @@
+from .completion.result import Result as Result
+from .diffusion.nsds import sample_nsds as sample_nsds
+from .diffusion.nsds_settings import Nsds as Nsds
+from .errors import InputError as InputError
+from .errors import NoFit as NoFit
+from .io.depth_frames import from_depth as from_depth
+from .pipelines.object import complete as complete
+from .priors.base import Prior as Prior
+from .priors.registry import load_prior as load_prior
+from .scene.pipeline import complete_scene as complete_scene
+from .scene.result import Scene as Scene
