@@ -9,7 +9,7 @@ import pytest
 from shapefill.errors import InputError
 from shapefill.io.files import read_shape
 from shapefill.io.formats import text
-from shapefill.io.text_rows import RowParser
+from shapefill.io.formats.text import RowParser
 
 POINTS = np.array([[0.5, -1.25, 1003.5], [4.0, 5.5, 6.0], [-7.75, 8.0, 9.125], [1.0, 0.0, 2.0]])
 

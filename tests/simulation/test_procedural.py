@@ -3,7 +3,11 @@ import pytest
 import trimesh
 
 from shapefill.simulation.procedural import primitives
-from shapefill.simulation.procedural.catalog import FAMILIES, generate_procedural_mesh
+from shapefill.simulation.procedural.catalog import (
+    FAMILIES,
+    UPRIGHT_FAMILIES,
+    generate_procedural_mesh,
+)
 
 
 @pytest.mark.parametrize(
@@ -19,14 +23,14 @@ def test_primitive_has_the_analytic_volume(part, expected_volume):
     assert abs(trimesh.Trimesh(*part).volume) == pytest.approx(expected_volume, rel=0.05)
 
 
-@pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.generate_parts.__name__)
+@pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.__name__)
 def test_family_generates_finite_three_dimensional_shapes(family):
     rng = np.random.default_rng(0)
     for _ in range(20):
-        vertices = np.concatenate([part.vertices for part in family.generate_parts(rng)])
+        vertices = np.concatenate([part.vertices for part in family(rng)])
         extents = np.ptp(vertices, axis=0)
         assert extents.min() > 0.02 * extents.max()
-        if not family.may_topple:  # it stands on the floor
+        if family in UPRIGHT_FAMILIES:  # it stands on the floor
             assert vertices[:, 2].min() == pytest.approx(0, abs=0.05)
 
 

@@ -12,7 +12,7 @@ from shapefill.pipelines.training import get_training_specs
 from shapefill.training.alignment import resolve_flips
 from shapefill.training.config import TrainingConfig
 from shapefill.training.preparation import prepare_dataset
-from shapefill.training.rotation_search import estimate_rotation_prior
+from shapefill.training.rotation_search import RotationPrior
 from shapefill.training.sources import list_training_files
 from shapefill.training.trainer import Trainer
 
@@ -116,7 +116,7 @@ def test_reversed_cluster_is_flipped():
     rng = np.random.default_rng(0)
     clouds = [build_chair(rng).sample(1000, seed=index) for index in range(9)]
     rotations = build_z_rotation(np.pi * (np.arange(9) < 4))
-    prior = estimate_rotation_prior(rotations, has_exact_axes=True)
+    prior = RotationPrior(rotations, has_exact_axes=True)
     assert resolve_flips(clouds, rotations, prior) == pytest.approx(repeat_rotation(9), abs=1e-9)
 
 

@@ -76,12 +76,8 @@ def show_progress(title: str = "") -> Iterator[Progress]:
     from rich import progress as rich
     from rich.console import Console
 
-    columns = (
-        rich.TextColumn("{task.description}", markup=False),
-        rich.BarColumn(),
-        rich.TaskProgressColumn(),
-        rich.TimeElapsedColumn(),
-    )
+    label = rich.TextColumn("{task.description}", markup=False)
+    columns = (label, rich.BarColumn(), rich.TaskProgressColumn(), rich.TimeElapsedColumn())
     console = Console(stderr=True)
     with rich.Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
         task = bar.add_task(escape_control_characters(title), total=None)

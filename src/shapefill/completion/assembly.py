@@ -10,16 +10,9 @@ from numpy.random import Generator
 from scipy.spatial import KDTree
 
 from shapefill.completion.preprocessing import PreprocessedScan
+from shapefill.geometry import sampling
 from shapefill.geometry.arrays import Array, Points
 from shapefill.geometry.distances import find_approximate_nearest
-from shapefill.geometry.sampling import (
-    downsample_by_voxel,
-    downsample_evenly,
-    downsample_jointly,
-    sample_rows,
-    sample_surface,
-    upsample_points,
-)
 from shapefill.geometry.shape import COLOR_FIELDS, Shape, build_cloud
 from shapefill.geometry.transforms import get_scale, transform_points
 
@@ -60,17 +53,17 @@ def fill_missing_surface(
     if count is None:
         generated = match_density(missing, observed, scan_size, rng)
         return None, adjust(observed, generated)
-    indices = downsample_by_voxel(observed, 0.7 / (count + len(missing)) ** 0.5)
+    indices = sampling.downsample_by_voxel(observed, 0.7 / (count + len(missing)) ** 0.5)
     candidates = np.concatenate([observed[indices], missing])
     if len(candidates) < 2 * count:
-        uniform = candidates[downsample_by_voxel(candidates, MIN_SCAN_DISTANCE)]
-        missing = np.concatenate([missing, upsample_points(uniform, 2 * count, rng)])
+        uniform = candidates[sampling.downsample_by_voxel(candidates, MIN_SCAN_DISTANCE)]
+        missing = np.concatenate([missing, sampling.upsample_points(uniform, 2 * count, rng)])
     indices, generated = select_evenly(observed, indices, missing, round(OVERSAMPLING * count))
     adjusted = adjust(observed[indices], generated)
     # A point that refinement moved onto another keeps its original position.
     is_duplicate = np.ones(len(indices) + len(adjusted), bool)
     merged = np.concatenate([observed[indices], adjusted])
-    is_duplicate[downsample_by_voxel(merged, DUPLICATE_DISTANCE)] = False
+    is_duplicate[sampling.downsample_by_voxel(merged, DUPLICATE_DISTANCE)] = False
     adjusted = np.where(is_duplicate[len(indices) :, None], generated, adjusted)
     return select_evenly(observed, indices, adjusted, count)
 
@@ -80,9 +73,11 @@ def select_evenly(
 ) -> tuple[Array, Points]:
     """Return `count` evenly distributed points, as a subset of `indices` and of `generated`."""
     merged = np.concatenate([observed[indices], generated])
-    distinct = downsample_by_voxel(merged, DUPLICATE_DISTANCE) - len(indices)
+    distinct = sampling.downsample_by_voxel(merged, DUPLICATE_DISTANCE) - len(indices)
     generated = generated[distinct[distinct >= 0]]
-    observed_subset, generated_subset = downsample_jointly(observed[indices], generated, count)
+    observed_subset, generated_subset = sampling.downsample_jointly(
+        observed[indices], generated, count
+    )
     return indices[observed_subset], generated[generated_subset]
 
 
@@ -90,16 +85,16 @@ def match_density(missing: Points, observed: Points, scan_size: int, rng: Genera
     """Return points on the `missing` surface at the scan's density, up to a maximum count."""
     if len(missing) < 8:
         return missing
-    missing_area = len(downsample_by_voxel(missing, AREA_VOXEL_SIZE))
-    observed_area = len(downsample_by_voxel(observed, AREA_VOXEL_SIZE))
+    missing_area = len(sampling.downsample_by_voxel(missing, AREA_VOXEL_SIZE))
+    observed_area = len(sampling.downsample_by_voxel(observed, AREA_VOXEL_SIZE))
     count = min(round(scan_size * missing_area / observed_area), MAX_GENERATED_POINTS)
     is_uniform = count <= MAX_UNIFORM_POINTS
     if len(missing) < (1.5 if is_uniform else 1) * count:
-        uniform = missing[downsample_by_voxel(missing, MIN_SCAN_DISTANCE)]
-        missing = np.concatenate([missing, upsample_points(uniform, 3 * count // 2, rng)])
+        uniform = missing[sampling.downsample_by_voxel(missing, MIN_SCAN_DISTANCE)]
+        missing = np.concatenate([missing, sampling.upsample_points(uniform, 3 * count // 2, rng)])
     if not is_uniform:
-        return sample_rows(missing, count, rng)
-    return missing[downsample_evenly(missing, count)]
+        return sampling.sample_rows(missing, count, rng)
+    return missing[sampling.downsample_evenly(missing, count)]
 
 
 class ObjectEstimate(Protocol):
@@ -121,7 +116,7 @@ def convert_to_cloud(scan: Shape, rng: Generator) -> Shape:
     """Return a mesh's vertices followed by points on its faces, or a cloud as it is."""
     if scan.faces is None:
         return scan
-    points, vertices = sample_surface(scan, MESH_POINT_COUNT, rng)
+    points, vertices = sampling.sample_surface(scan, MESH_POINT_COUNT, rng)
     points = np.concatenate([scan.points, points.astype(scan.points.dtype)])
     return build_cloud(scan, points, np.concatenate([np.arange(len(scan.points)), vertices]))
 
@@ -137,7 +132,7 @@ def assemble_cloud(
     cloud, to_prior = convert_to_cloud(scan.shape, rng), np.linalg.inv(posterior.pose)
     is_inlier = scan.segmentation.mask_inliers(cloud.points)
     sample_size = max(MIN_SAMPLE_SIZE, 3 * (count or 0))
-    indices = sample_rows(np.flatnonzero(is_inlier), sample_size, rng)
+    indices = sampling.sample_rows(np.flatnonzero(is_inlier), sample_size, rng)
     observed = transform_points(to_prior, cloud.points[indices])
     subset, generated = fill_missing_surface(observed, int(is_inlier.sum()), surface, count, rng)
     kept = slice(None) if subset is None else np.sort(indices[subset])
@@ -146,7 +141,7 @@ def assemble_cloud(
     uncertainty = np.full(len(points), posterior.observed_uncertainty, np.float32)
     if not is_inlier.all():
         complete = np.concatenate([observed, surface.points])
-        tree = KDTree(complete[downsample_by_voxel(complete, CLUTTER_VOXEL_SIZE)])
+        tree = KDTree(complete[sampling.downsample_by_voxel(complete, CLUTTER_VOXEL_SIZE)])
         clutter = transform_points(to_prior, points[~is_inlier])
         uncertainty[~is_inlier] += tree.query(clutter, eps=0.2, workers=-1)[0]
     uncertainty = np.concatenate([uncertainty, posterior.predict_uncertainty(generated)])

@@ -7,15 +7,10 @@ import numpy as np
 
 from shapefill.completion.options import parse_numbers, validate_count
 from shapefill.errors import InputError
+from shapefill.geometry import transforms
 from shapefill.geometry.arrays import Array, Points
 from shapefill.geometry.planes import Plane
 from shapefill.geometry.shape import Shape
-from shapefill.geometry.transforms import (
-    build_basis,
-    build_similarity,
-    compute_box_center,
-    sample_sphere_directions,
-)
 from shapefill.geometry.triangles import compute_area_normals
 from shapefill.geometry.views import View
 
@@ -79,17 +74,17 @@ def sample_uncertain_surface(meshes: Sequence[Shape]) -> tuple[Points, Points, A
 
 def build_candidates(points: Points, views: Sequence[View], plane: Plane | None) -> Array:
     """Return (k, 4, 4) poses that face `points` from a sphere, or a hemisphere above `plane`."""
-    center = compute_box_center(points)
+    center = transforms.compute_box_center(points)
     distance = RADII_PER_RANGE * np.linalg.norm(points - center, axis=1).max()
     if views:
         distance = np.median([np.linalg.norm(view.position - center) for view in views])
-    basis = np.eye(3) if plane is None else build_basis(plane.normal)
-    directions = sample_sphere_directions(DIRECTION_COUNT)
+    basis = np.eye(3) if plane is None else transforms.build_basis(plane.normal)
+    directions = transforms.sample_sphere_directions(DIRECTION_COUNT)
     forward = -directions[directions[:, 2] > (MIN_ELEVATION_SINE if plane else -1)] @ basis
     right = np.cross(forward, basis[2])
     right /= np.linalg.norm(right, axis=1, keepdims=True)
     rotations = np.stack([right, np.cross(forward, right), forward], axis=2)
-    return build_similarity(rotations, 1.0, center - distance * forward)
+    return transforms.build_similarity(rotations, 1.0, center - distance * forward)
 
 
 def compute_qualities(

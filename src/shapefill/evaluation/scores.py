@@ -1,9 +1,11 @@
-"""Distance metrics, whole and for each part, of a completion in the frame of its ground truth."""
+"""Distances and overlap, whole and for each part, of a completion in its ground truth's frame."""
 
 from typing import NamedTuple
 
 import numpy as np
+from scipy.optimize import linear_sum_assignment
 from scipy.spatial import KDTree
+from scipy.spatial.distance import cdist
 
 from shapefill.geometry.arrays import Array, Points
 from shapefill.geometry.distances import compute_diagonal, compute_nearest_distances
@@ -11,9 +13,13 @@ from shapefill.geometry.sampling import sample_surface
 from shapefill.geometry.shape import Shape
 from shapefill.geometry.surfaces import convert_to_surface
 from shapefill.geometry.transforms import compute_box_center
+from shapefill.geometry.voxels import voxelize_mesh
+from shapefill.io.faces import is_closed_mesh, weld_seams
 
 MESH_SAMPLE_COUNT = 30_000
 EMD_SAMPLE_COUNT = 2048
+
+GRID_RESOLUTION = 256  # voxels along the longest side of the box around both solids
 
 
 class ScoringProtocol(NamedTuple):
@@ -62,23 +68,15 @@ def score_completion(
         "hd95": unit * float(max(np.percentile(to_truth, 95), np.percentile(from_truth, 95))),
     }
     if emd:
-        scores["emd"] = unit * compute_earth_movers_distance(points, true_points)
+        count = min(len(points), len(true_points), EMD_SAMPLE_COUNT)
+        costs = cdist(points[:count], true_points[:count])
+        scores["emd"] = unit * float(costs[linear_sum_assignment(costs)].mean())
     return scores
 
 
 def compute_chamfer_distance(to_truth: Array, from_truth: Array) -> float:
     """Return the squared Chamfer distance × 10⁴, for distances in units of the truth's diagonal."""
     return float(1e4 * (np.mean(to_truth**2) + np.mean(from_truth**2)))
-
-
-def compute_earth_movers_distance(first: Points, second: Points) -> float:
-    """Return the mean distance of the optimal assignment, with both clouds truncated."""
-    from scipy.optimize import linear_sum_assignment
-    from scipy.spatial.distance import cdist
-
-    count = min(len(first), len(second), EMD_SAMPLE_COUNT)
-    cost = cdist(first[:count], second[:count])
-    return float(cost[linear_sum_assignment(cost)].mean())
 
 
 def sample_labeled_points(shape: Shape) -> tuple[Points, Array | None]:
@@ -113,3 +111,34 @@ def score_parts(completion: Shape, truth: Shape) -> dict[int, dict[str, float]]:
             part_scores["level"] = float(np.mean(labels[nearest_indices[is_in_part]] == label))
         scores[int(label)] = part_scores
     return scores
+
+
+def compute_dice(first: Array, second: Array) -> float:
+    """Return the Dice coefficient of two boolean masks."""
+    return float(2 * np.sum(first & second) / max(first.sum() + second.sum(), 1))
+
+
+def score_overlap(completion: Shape, truth: Shape) -> tuple[float, dict[int, float]] | None:
+    """Return the Dice coefficient of the solids and, if both are labeled, of each true label.
+
+    Return None unless both are closed meshes.
+    """
+    if not all(np.size(s.faces) and is_closed_mesh(weld_seams(s)) for s in (completion, truth)):
+        return None
+    points = np.concatenate([completion.points, truth.points]).astype(float)
+    spacing = np.ptp(points, axis=0).max() / GRID_RESOLUTION
+    origin = points.min(axis=0) - 1.5 * spacing
+    size = tuple((np.ptp(points, axis=0) / spacing + 4).astype(int).tolist())
+
+    def voxelize_shape(shape: Shape) -> Array:
+        assert shape.faces is not None
+        labels = np.maximum(shape.fields.get("label", np.ones(len(shape.points))), 1)
+        return voxelize_mesh(
+            (shape.points - origin) / spacing, shape.faces, labels.astype("i4"), size
+        )
+
+    actual, expected = voxelize_shape(completion), voxelize_shape(truth)
+    is_labeled = "label" in completion.fields and "label" in truth.fields
+    labels = np.unique(expected[expected > 0]).tolist() if is_labeled else []
+    by_label = {label: compute_dice(actual == label, expected == label) for label in labels}
+    return compute_dice(actual > 0, expected > 0), by_label

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from shapefill.errors import InputError
-from shapefill.evaluation.overlap import score_overlap
 from shapefill.evaluation.scores import (
     PROTOCOLS,
     sample_evaluation_points,
     score_completion,
+    score_overlap,
     score_parts,
 )
 from shapefill.geometry.shape import Shape

@@ -3,12 +3,16 @@
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from shapefill.geometry.arrays import Array, Points
 from shapefill.geometry.planes import Plane
+from shapefill.geometry.transforms import transform_points
 
 if TYPE_CHECKING:
     from shapefill.geometry.views import View
 
+NORMAL_FIELDS = ("nx", "ny", "nz")
 COLOR_FIELDS = ("red", "green", "blue", "alpha")
 """The fields that hold a point's color, under any name in its file."""
 
@@ -54,3 +58,18 @@ def build_cloud(shape: Shape, points: Points, rows: Array) -> Shape:
     """Return a cloud of (n, 3) `points`, with the metadata of `shape` and its fields at `rows`."""
     fields = {name: values[rows] for name, values in shape.fields.items()}
     return replace(shape, points=points, fields=fields, faces=None, texture=None)
+
+
+def transform_scan(shape: Shape, matrix: Array) -> Shape:
+    """Return the cloud `shape` with its normals, sensor and views after a (4, 4) rigid `matrix`."""
+    if np.array_equal(matrix, np.eye(4)):
+        return shape
+    fields = dict(shape.fields)
+    if all(name in fields for name in NORMAL_FIELDS):
+        normals = matrix[:3, :3] @ [fields[name] for name in NORMAL_FIELDS]
+        for name, values in zip(NORMAL_FIELDS, normals, strict=True):
+            fields[name] = values.astype(fields[name].dtype)
+    points = transform_points(matrix, shape.points).astype(shape.points.dtype)
+    sensor = None if shape.sensor is None else transform_points(matrix, shape.sensor)[0]
+    views = tuple(view.transform(matrix) for view in shape.views)
+    return replace(shape, points=points, fields=fields, sensor=sensor, views=views)

@@ -11,7 +11,7 @@ from scipy import ndimage
 from shapefill.geometry.arrays import Array, Points
 from shapefill.geometry.cameras import Camera
 from shapefill.geometry.sampling import compute_voxel_keys
-from shapefill.geometry.transforms import build_basis, build_similarity, transform_points
+from shapefill.geometry.transforms import build_basis, build_similarity
 
 MAX_RENDERED_SIZE = 500  # pixels from the center of a rendered view to its border
 EDGE_ANGLE = 0.006  # radians by which a depth camera or a mask may misplace an edge
@@ -61,8 +61,10 @@ class View:
 
     def back_project(self, is_selected: Array) -> Points:
         """Return the (n, 3) points of a (height, width) mask of measured pixels, in row order."""
-        rays = self.camera.compute_rays(np.argwhere(is_selected)[:, ::-1])
-        return transform_points(self.pose, rays * self.depths[is_selected][:, None])
+        # On (3, n) arrays, which is several times faster for a whole image.
+        rays = self.camera.compute_rays(np.array(np.nonzero(is_selected)[::-1], np.int32).T).T
+        rays *= self.depths[is_selected]
+        return np.add(self.pose[:3, :3] @ rays, self.pose[:3, 3:], out=rays).T
 
     def sample_rays(self, points: Points) -> ViewSamples:
         """Look up (n, 3) `points` of the scan's frame in the image."""

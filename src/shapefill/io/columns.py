@@ -7,10 +7,9 @@ import numpy as np
 
 from shapefill.errors import InputError
 from shapefill.geometry.arrays import Array, Points
-from shapefill.geometry.shape import COLOR_FIELDS, Shape
+from shapefill.geometry.shape import COLOR_FIELDS, NORMAL_FIELDS, Shape
 
 AXES = ("x", "y", "z")
-NORMAL_FIELDS = ("nx", "ny", "nz")
 ALIASES: dict[tuple[str, ...], list[str]] = {
     AXES: [],
     NORMAL_FIELDS: ["normal_x normal_y normal_z", "normals:0 normals:1 normals:2"],

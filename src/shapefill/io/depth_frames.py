@@ -98,11 +98,7 @@ def create_view(
 def back_project_view(view: View, pose: Array | None) -> Shape:
     """Return the scan of the pixels of `view`, which has no pose yet."""
     view = view if pose is None else replace(view, pose=pose, is_posed=True)
-    pixel_mask = compute_pixel_mask(view)
-    # `View.back_project` on (3, n) arrays, which is several times faster for a whole image.
-    rays = view.camera.compute_rays(np.array(np.nonzero(pixel_mask)[::-1], np.int32).T).T
-    rays *= view.depths[pixel_mask]
-    points = np.add(view.pose[:3, :3] @ rays, view.pose[:3, 3:], out=rays).T
+    points = view.back_project(pixel_mask := compute_pixel_mask(view))
     if view.camera.distortion is not None:  # a pixel beyond the lens model's range has no ray
         view.depths[pixel_mask] *= (has_ray := np.isfinite(points[:, 0]))
         points = points[has_ray]

@@ -64,12 +64,17 @@ def find_unique_rows(rows: Array) -> tuple[Array, Array]:
     return np.unique(first_indices, return_inverse=True)
 
 
+def is_closed_mesh(shape: Shape) -> bool:
+    """Return whether `shape` has faces, and each of their edges has an opposite one."""
+    if shape.faces is None:
+        return False
+    starts, ends = shape.faces.astype(np.int64), np.roll(shape.faces, 1, axis=1).astype(np.int64)
+    return np.array_equal(np.sort(starts << 32 | ends, None), np.sort(ends << 32 | starts, None))
+
+
 def weld_seams(shape: Shape) -> Shape:
     """Merge the coincident vertices of an open mesh: formats split them at seams and creases."""
-    if shape.faces is None:
-        return shape
-    starts, ends, count = shape.faces, np.roll(shape.faces, 1, axis=1), len(shape.points)
-    if np.array_equal(np.sort(starts * count + ends, None), np.sort(ends * count + starts, None)):
+    if shape.faces is None or is_closed_mesh(shape):
         return shape
     indices, inverse = find_unique_rows(shape.points)
     fields = {name: column[indices] for name, column in shape.fields.items()}

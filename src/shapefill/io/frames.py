@@ -13,11 +13,9 @@ import numpy as np
 
 from shapefill.errors import InputError
 from shapefill.geometry.arrays import Array
-from shapefill.geometry.shape import COLOR_FIELDS, Shape
-from shapefill.geometry.transforms import transform_points
+from shapefill.geometry.shape import COLOR_FIELDS, Shape, transform_scan
 from shapefill.io import depth_frames
 from shapefill.io.colors import create_color_fields, quantize_colors
-from shapefill.io.columns import NORMAL_FIELDS
 from shapefill.io.images import IMAGE_SUFFIXES, read_image, read_image_shape
 from shapefill.io.inputs import convert_to_array, convert_to_shape
 from shapefill.io.intrinsics import Calibration, load_calibrations
@@ -192,16 +190,11 @@ def apply_pose(shape: Shape, pose: Array, unit: float) -> Shape:
     """Return a scan of its sensor's frame, with `unit` meters per unit, in the world frame."""
     if is_scan_posed(shape):
         raise InputError("the frame already has its `camera_to_world`; omit `camera_pose`")
-    matrix, fields = pose * [unit, unit, unit, 1], dict(shape.fields)
-    if fields.keys() >= set(NORMAL_FIELDS):
-        normals = pose[:3, :3] @ [fields[name] for name in NORMAL_FIELDS]
-        fields |= zip(NORMAL_FIELDS, normals.astype(np.float32), strict=True)
-    points = depth_frames.narrow_points(transform_points(matrix, shape.points), shape.points.dtype)
-    sensor = pose[:3, 3] + (0 if shape.sensor is None else matrix[:3, :3] @ shape.sensor)
-    views = tuple(
-        replace(view, depths=view.depths * unit, pose=pose, is_posed=True) for view in shape.views
-    )
-    return replace(shape, points=points, fields=fields, sensor=sensor, views=views)
+    views = tuple(replace(view, depths=view.depths * unit, is_posed=True) for view in shape.views)
+    sensor = np.zeros(3) if shape.sensor is None else shape.sensor * unit
+    points = shape.points.astype(float) * unit
+    posed = transform_scan(replace(shape, points=points, sensor=sensor, views=views), pose)
+    return replace(posed, points=depth_frames.narrow_points(posed.points, shape.points.dtype))
 
 
 def load_colors(color: Any, shapes: list[tuple[int, ...]], pixel_mask: Array | None) -> Array:

@@ -11,8 +11,7 @@ from shapefill.completion.preprocessing import MESH_SAMPLES, validate_point_coun
 from shapefill.errors import InputError
 from shapefill.geometry.arrays import Array
 from shapefill.geometry.sampling import estimate_spacing, sample_rows
-from shapefill.geometry.shape import Shape, build_cloud
-from shapefill.geometry.transforms import transform_points
+from shapefill.geometry.shape import Shape, build_cloud, transform_scan
 from shapefill.geometry.views import render_view
 from shapefill.io.columns import NORMAL_FIELDS
 from shapefill.io.inputs import convert_to_shape
@@ -94,21 +93,6 @@ def build_view_cloud(shape: Shape, is_object: Array | None) -> ViewCloud:
         is_sampled = rng.random(view.mask.shape, np.float32) < count / view.mask.size
         background = rng.permutation(view.back_project(is_sampled & ~view.mask & (view.depths > 0)))
     return ViewCloud(sample_rows(points, count).astype(float), background.astype(float), view)
-
-
-def transform_scan(shape: Shape, matrix: Array) -> Shape:
-    """Return the cloud `shape` with its normals, sensor and views after a (4, 4) rigid `matrix`."""
-    if np.array_equal(matrix, np.eye(4)):
-        return shape
-    fields = dict(shape.fields)
-    if all(name in fields for name in NORMAL_FIELDS):
-        normals = matrix[:3, :3] @ [fields[name] for name in NORMAL_FIELDS]
-        for name, values in zip(NORMAL_FIELDS, normals, strict=True):
-            fields[name] = values.astype(fields[name].dtype)
-    points = transform_points(matrix, shape.points).astype(shape.points.dtype)
-    sensor = None if shape.sensor is None else transform_points(matrix, shape.sensor)[0]
-    views = tuple(view.transform(matrix) for view in shape.views)
-    return replace(shape, points=points, fields=fields, sensor=sensor, views=views)
 
 
 def concatenate_scans(shapes: Sequence[Shape]) -> Shape:

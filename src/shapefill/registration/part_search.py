@@ -9,16 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from shapefill.geometry import transforms
 from shapefill.geometry.arrays import Array, Points
-from shapefill.geometry.transforms import (
-    average_poses,
-    build_rotation_grid,
-    build_similarity,
-    compute_principal_frame,
-    get_rotation,
-    get_scale,
-    transform_points,
-)
 from shapefill.registration.icp import NearestGrid, run_icp
 from shapefill.registration.part_templates import COARSE_TEMPLATE_COUNT, PartTemplates
 
@@ -70,22 +62,26 @@ class PartPoseHypothesis(NamedTuple):
 def build_initial_poses(search: PartSearch) -> Array:
     """Return (h, 4, 4) poses that put the scan on the templates, or on their left or right side."""
     scan, templates = search.scan, search.templates
-    frame = compute_principal_frame(scan, search.up)
+    frame = transforms.compute_principal_frame(scan, search.up)
     model = templates.points[:COARSE_TEMPLATE_COUNT].reshape(-1, 3)
     part_indices = templates.part_indices[:COARSE_TEMPLATE_COUNT].ravel()
     # The principal axes of a small scan may differ from those of the complete shape.
-    is_small = 1 / get_scale(frame) < 0.7 * templates.radius
-    to_scan = get_rotation(frame).T
+    is_small = 1 / transforms.get_scale(frame) < 0.7 * templates.radius
+    to_scan = transforms.get_rotation(frame).T
     if search.rotation is not None:
         rotations = side_rotations = np.tile(search.rotation, (COARSE_TEMPLATE_COUNT, 1, 1))
     elif search.up is None:
-        rotations = to_scan @ build_rotation_grid(AXES, 8 if is_small else 4)
-        side_rotations = to_scan @ build_rotation_grid(AXES[::3], 8)
+        rotations = to_scan @ transforms.build_rotation_grid(AXES, 8 if is_small else 4)
+        side_rotations = to_scan @ transforms.build_rotation_grid(AXES[::3], 8)
     else:
-        rotations = side_rotations = to_scan @ build_rotation_grid(AXES[2:3], 8)
+        rotations = side_rotations = to_scan @ transforms.build_rotation_grid(AXES[2:3], 8)
     if (is_hinted := np.isin(part_indices, search.part_indices)).any():
         model = model[is_hinted]
-    scan_length = np.sqrt(12) * transform_points(frame, scan).std(axis=0).max() / get_scale(frame)
+    scan_length = (
+        np.sqrt(12)
+        * transforms.transform_points(frame, scan).std(axis=0).max()
+        / transforms.get_scale(frame)
+    )
     left, right = np.quantile(model[:, 1], [1 - SIDE_FRACTION, SIDE_FRACTION])
     regions = [
         (model, rotations),
@@ -97,7 +93,7 @@ def build_initial_poses(search: PartSearch) -> Array:
         centers = compute_window_centers(region, float(scan_length), 0.085 * templates.length)
         translations = scan.mean(axis=0) - (centers @ region_rotations.mT).reshape(-1, 3)
         repeated = np.repeat(region_rotations, len(centers), axis=0)
-        poses.append(build_similarity(repeated, 1.0, translations))
+        poses.append(transforms.build_similarity(repeated, 1.0, translations))
     return np.concatenate(poses)
 
 
@@ -119,7 +115,7 @@ def mask_similar_rotations(rotations: Array, reference: Array) -> Array:
 
 def mask_consistent_poses(poses: Array, part_indices: Array, search: PartSearch) -> Array:
     """Return which (h, 4, 4) `poses`, with their (h, n) `part_indices`, satisfy `search`."""
-    rotations, mask = get_rotation(poses), np.ones(len(poses), bool)
+    rotations, mask = transforms.get_rotation(poses), np.ones(len(poses), bool)
     if search.rotation is not None:
         mask &= mask_similar_rotations(rotations, search.rotation)
     if search.up is not None:
@@ -136,7 +132,7 @@ def suppress_duplicate_poses(
     poses: Array, errors: Array, scan: Points, min_distance: float, max_count: int
 ) -> Array:
     """Return the indices of the best poses, by non-maximum suppression on the scan's position."""
-    local = transform_points(np.linalg.inv(poses), scan[:24])
+    local = transforms.transform_points(np.linalg.inv(poses), scan[:24])
     selected: list[int] = []
     remaining = np.argsort(errors)
     while len(remaining) and len(selected) < max_count:
@@ -172,7 +168,7 @@ def refine_pose(initial_pose: Array, search: PartSearch) -> PartPoseHypothesis |
     poses, errors = search.fit_poses(poses, grid, indices, 160, 9)
     indices = np.argsort(errors)[:AVERAGED_TEMPLATE_COUNT]
     poses, errors = search.fit_poses(poses[indices], grid, indices, 600, 8)
-    pose, best = average_poses(poses, errors**-2), np.argsort(errors)[:1]
+    pose, best = transforms.average_poses(poses, errors**-2), np.argsort(errors)[:1]
     part_indices = templates.find_part_indices(grid, indices[best], poses[best], scan[:600])
     if not mask_consistent_poses(pose[None], part_indices, search)[0]:
         return None

@@ -4,22 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from shapefill.geometry import transforms
 from shapefill.geometry.arrays import Array, Points
 from shapefill.geometry.distances import compute_nearest_distances
-from shapefill.geometry.transforms import (
-    average_poses,
-    build_rotation_grid,
-    build_similarity,
-    get_rotation,
-    sample_sphere_directions,
-    transform_points,
-)
 from shapefill.registration import icp
 from shapefill.registration.histograms import compute_histograms
 from shapefill.registration.partial_views import HISTOGRAM_RADIUS, VIEW_COUNT, PartialViewTemplates
 
-UPRIGHT_ROTATIONS = build_rotation_grid(np.eye(3)[2:], 48)
-ALL_ROTATIONS = build_rotation_grid(sample_sphere_directions(110), 20)
+UPRIGHT_ROTATIONS = transforms.build_rotation_grid(np.eye(3)[2:], 48)
+ALL_ROTATIONS = transforms.build_rotation_grid(transforms.sample_sphere_directions(110), 20)
 FULL_SEARCH_TEMPLATE_COUNT = 24
 SIZE_TOLERANCE = 0.15
 COVERAGE_WEIGHT = 0.5
@@ -59,7 +52,7 @@ def register_scan(
     scan, template_count = scan[:640], len(templates.clouds)
     search = ViewSearch(scan, templates, hints)
     if hints.initial_pose is not None:
-        rotations = get_rotation(hints.initial_pose)[None]
+        rotations = transforms.get_rotation(hints.initial_pose)[None]
     elif hints.upright:
         rotations = select_rotations(search, UPRIGHT_ROTATIONS, template_count, 8)
     else:
@@ -82,9 +75,11 @@ def average_fits(
     best = np.argsort(squared_errors)[:4]
     best = best[compute_rotation_angles(poses[best], poses[best[0]]) < MAX_AVERAGED_DEGREES]
     weights = squared_errors[best] ** -2.0
-    distances = compute_nearest_distances(scan, transform_points(poses[best[0]], clouds[best[0]]))
+    distances = compute_nearest_distances(
+        scan, transforms.transform_points(poses[best[0]], clouds[best[0]])
+    )
     return PoseHypothesis(
-        average_poses(poses[best], weights),
+        transforms.average_poses(poses[best], weights),
         float(np.average(squared_errors[best], weights=weights) ** 0.5),
         float(np.mean(distances < INLIER_DISTANCE)),
     )
@@ -99,7 +94,7 @@ def select_rotations(
     subset, starts = search._replace(scan=search.scan[:288]), rotations[indices]
     poses, errors, _ = fit_best_views(subset, starts, scores[indices], fit_count=3, step_count=6)
     poses = poses[np.arange(len(poses)), errors.argmin(axis=1)]
-    return get_rotation(poses[select_distinct_poses(poses, errors.min(axis=1), count)])
+    return transforms.get_rotation(poses[select_distinct_poses(poses, errors.min(axis=1), count)])
 
 
 def score_views(search: ViewSearch, rotations: Array, template_count: int) -> Array:
@@ -135,7 +130,9 @@ def fit_best_views(
     best_views = np.take_along_axis(scores.argmax(axis=2), template_indices, axis=1)
     view_indices = (template_indices * VIEW_COUNT + best_views).ravel()
     centroids, radii = templates.centroids[view_indices], templates.radii[view_indices]
-    poses = build_similarity(rotations.repeat(template_indices.shape[1], axis=0), 1 / radii)
+    poses = transforms.build_similarity(
+        rotations.repeat(template_indices.shape[1], axis=0), 1 / radii
+    )
     poses[:, :3, 3] = -(poses[:, :3, :3] @ centroids[..., None])[..., 0]
     scales: icp.ScaleRange = icp.UNBOUNDED_SCALE
     if hints.size is not None:
@@ -150,7 +147,7 @@ def fit_best_views(
 
 def compute_rotation_angles(poses: Array, reference: Array) -> Array:
     """Return the degrees between the rotations of `poses` and of `reference`."""
-    trace = (get_rotation(poses) * get_rotation(reference)).sum(axis=(-2, -1))
+    trace = (transforms.get_rotation(poses) * transforms.get_rotation(reference)).sum(axis=(-2, -1))
     return np.degrees(np.arccos(np.clip((trace - 1) / 2, -1, 1)))
 
 

@@ -8,19 +8,16 @@ import numpy as np
 
 from shapefill.geometry.arrays import Array, Points
 from shapefill.progress import Progress
-from shapefill.training.atlas import (
-    Atlas,
-    compute_asymmetry,
-    create_mirror_scorer,
-    standardize_cloud,
-)
 from shapefill.training.augmentation import normalize_to_unit_box
 from shapefill.training.collection import compute_descriptors
 from shapefill.training.common_frame import find_common_frame
 from shapefill.training.rotation_search import (
+    Atlas,
     RotationPrior,
-    estimate_rotation_prior,
+    compute_asymmetry,
+    create_mirror_scorer,
     find_best_rotation,
+    standardize_cloud,
 )
 
 CORE_SHAPE_COUNT = 48
@@ -31,15 +28,9 @@ FLIPS = np.array([[-1, -1, 1], [1, -1, -1], [-1, 1, -1]])  # the diagonals of 18
 MAX_LOG_ODDS_LOSS = 3.5
 
 
-def rank_by_typicality(clouds: list[Points]) -> Array:
-    """Return the indices of `clouds`, by the distance of their proportions from the median."""
-    deviations = np.sqrt(np.abs([np.linalg.eigvalsh(np.cov(cloud.T)) for cloud in clouds]))
-    return np.argsort(np.abs(deviations - np.median(deviations, axis=0)).sum(axis=1), kind="stable")
-
-
 def select_seed_shape(clouds: list[Points], has_exact_axes: bool) -> tuple[int, Array, bool]:
     """Return the first cloud to align, its rotation, and whether most have a mirror plane."""
-    prior = estimate_rotation_prior(np.empty((0, 3, 3)), has_exact_axes)
+    prior = RotationPrior(np.empty((0, 3, 3)), has_exact_axes)
     rotations = [find_best_rotation(create_mirror_scorer(cloud), prior) for cloud in clouds]
     asymmetries = np.array(list(map(compute_asymmetry, rotations, clouds, strict=True)))
     if np.median(asymmetries) > MAX_ASYMMETRY:
@@ -57,7 +48,7 @@ def refit_rotations(
         atlas.set_component(index, rotation, clouds[index])
     for index in np.roll(range(len(clouds)), -len(rotations)).tolist():
         others = np.array([rotation for other, rotation in fitted.items() if other != index])
-        prior = estimate_rotation_prior(others, has_exact_axes)
+        prior = RotationPrior(others, has_exact_axes)
         fitted[index] = find_best_rotation(atlas.create_scorer(clouds[index], index), prior)
         atlas.set_component(index, fitted[index], clouds[index])
     return atlas, np.array(list(fitted.values()))
@@ -101,11 +92,14 @@ def align_clouds(
     """Return (n, 3, 3) rotations that align `clouds`, with +Z up and any mirror plane at y = 0.
 
     The clouds, of one category, and their points are in random order. `file_up` is the (3,) up
-    axis of most files, if known. For `has_exact_axes`, see `estimate_rotation_prior`.
+    axis of most files, if known. For `has_exact_axes`, see `RotationPrior`.
     """
     progress("aligning shapes", 0)
     clouds = [standardize_cloud(cloud) for cloud in clouds]
-    order = rank_by_typicality(clouds[:CORE_SHAPE_COUNT])
+    # The shapes with the most typical proportions come first.
+    variances = [np.linalg.eigvalsh(np.cov(cloud.T)) for cloud in clouds[:CORE_SHAPE_COUNT]]
+    deviations = np.sqrt(np.abs(variances))
+    order = np.argsort(np.abs(deviations - np.median(deviations, 0)).sum(axis=1), kind="stable")
     candidates = [clouds[index] for index in order[:SEED_CANDIDATE_COUNT]]
     seed_index, seed_rotation, is_symmetric = select_seed_shape(candidates, has_exact_axes)
     order[[0, seed_index]] = order[[seed_index, 0]]
@@ -120,7 +114,7 @@ def align_clouds(
         atlas, core_rotations = refit_rotations(core, core_rotations, is_symmetric, has_exact_axes)
 
     rotations = list(core_rotations[np.argsort(order)])
-    prior = estimate_rotation_prior(core_rotations, has_exact_axes)
+    prior = RotationPrior(core_rotations, has_exact_axes)
     for index in range(len(core), len(clouds)):
         progress("aligning shapes", index / len(clouds))
         rotations.append(find_best_rotation(atlas.create_scorer(clouds[index], index), prior))

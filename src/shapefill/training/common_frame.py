@@ -6,8 +6,7 @@ from scipy.spatial import ConvexHull
 from shapefill.geometry.arrays import Array, Points
 from shapefill.geometry.transforms import build_basis, build_z_rotation
 from shapefill.geometry.triangles import compute_area_normals
-from shapefill.training.atlas import compute_asymmetry, standardize_cloud
-from shapefill.training.rotation_search import AXES
+from shapefill.training.rotation_search import AXES, compute_asymmetry, standardize_cloud
 
 UP_AXIS_WEIGHTS = np.array([0.7, 0.98, 1, 0.7, 0.7, 0.7])  # files mostly have +Y or +Z up
 MIN_CLUSTER_COSINE = np.cos(np.radians(20))

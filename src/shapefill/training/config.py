@@ -79,20 +79,6 @@ class TrainingConfig:
             raise InputError(f"`pose='aligned'` states that +Z is up; omit it or `up` ({self.up})")
         if self.up is not None and abs(parse_direction(self.up)).max() < 1:
             raise InputError(f"`up` must be one of the files' axes, such as z or -y, not {self.up}")
-        self.validate_sizes()
-
-    @property
-    def sizes(self) -> dict[str, Any]:
-        """The network sizes that were given."""
-        return {name: value for name, value in self.settings.items() if name in SIZE_SETTINGS}
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        """The kind-specific settings that were given."""
-        values = {name: getattr(self, name) for name in SIZE_SETTINGS + DATA_SETTINGS}
-        return {name: value for name, value in values.items() if value is not None}
-
-    def validate_sizes(self) -> None:
         for width in self.widths or ():
             validate_count("each of `widths`", width, 8, 2048)
         if self.widths and self.widths[2] % 32:
@@ -107,6 +93,17 @@ class TrainingConfig:
                 f"`start` ({self.start}) fixes the network's sizes; "
                 f"omit {self.format_setting(next(iter(self.sizes)))}, or use `start='none'`"
             )
+
+    @property
+    def sizes(self) -> dict[str, Any]:
+        """The network sizes that were given."""
+        return {name: value for name, value in self.settings.items() if name in SIZE_SETTINGS}
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The kind-specific settings that were given."""
+        values = {name: getattr(self, name) for name in SIZE_SETTINGS + DATA_SETTINGS}
+        return {name: value for name, value in values.items() if value is not None}
 
     def validate_settings(self, kind: str, spec: TrainingSpec) -> None:
         """Raise InputError for a setting that `kind`, which `spec` declares, does not have."""

@@ -64,9 +64,8 @@ class TrainingSet:
         radii = [1 / get_scale(compute_unit_frame(cloud)) for cloud in clouds]
         measures = np.array([extents.max(axis=1), np.linalg.norm(extents, axis=1), radii])
         lower, upper = np.quantile(measures, [0.05, 0.95], axis=1)
-        is_physical = all(source.is_label_map for source in self.sources) or (
-            (upper > MIN_SIZE_RATIO * lower).all() and upper[0] < MAX_SIZE_RATIO * lower[0]
-        )
+        is_natural = (upper > MIN_SIZE_RATIO * lower).all() and upper[0] < MAX_SIZE_RATIO * lower[0]
+        is_physical = is_natural or len(self.label_maps) == len(self.sources)
         return [float(f"{size:.4g}") for size in (lower[0], upper[0])] if is_physical else None
 
     def compute_shared_frame(self) -> list[list[float]] | None:

@@ -10,8 +10,7 @@ from shapefill.errors import InputError
 from shapefill.geometry.arrays import Array
 from shapefill.geometry.shape import Shape
 from shapefill.io.files import drop_invalid_points, translate_read_errors
-from shapefill.io.formats.npy import read_array
-from shapefill.io.limits import MAX_FILE_BYTES, validate_limit
+from shapefill.io.formats.npy import read_archive
 
 
 class PackedMesh(NamedTuple):
@@ -32,32 +31,20 @@ def is_mesh_pack(path: Path) -> bool:
 
 def read_mesh_pack(path: Path) -> list[PackedMesh]:
     """Read and validate a pack. docs/training.md describes its arrays."""
-    with translate_read_errors(path), zipfile.ZipFile(path) as archive:
-        byte_count = sum(entry.file_size for entry in archive.infolist())
-        validate_limit(byte_count, "bytes", MAX_FILE_BYTES)
-
-        def read_entry(name: str) -> Array:
-            entry = archive.getinfo(f"{name}.npy")
-            return read_array(archive.open(entry), entry.file_size)
-
-        vertices = read_entry("vertex_deltas").cumsum(axis=1).T.astype(np.float32)
-        first_deltas, second_offsets, third_offsets = read_entry("face_deltas")
+    with translate_read_errors(path):
+        arrays = read_archive(path)
+        vertices = arrays["vertex_deltas"].cumsum(axis=1).T.astype(np.float32)
+        first_deltas, second_offsets, third_offsets = arrays["face_deltas"]
         first = first_deltas.cumsum()
         faces = np.stack([first, first + second_offsets, first + third_offsets], axis=1)
-        weights = read_entry("weights")
+        weights = arrays["weights"]
         if not (np.isfinite(weights) & (weights > 0)).all():
             raise InputError(f"array 'weights' must be positive, and includes {weights.min()}")
-        rows = zip(
-            split_rows(vertices, read_entry("vertex_offsets"), "vertex_offsets"),
-            split_rows(faces, read_entry("face_offsets"), "face_offsets"),
-            weights.tolist(),
-            read_entry("may_topple").tolist(),
-            strict=True,
-        )
-        return [
-            PackedMesh(drop_invalid_points(Shape(points, triangles)), weight, bool(may_topple))
-            for points, triangles, weight, may_topple in rows
-        ]
+        points = split_rows(vertices, arrays["vertex_offsets"], "vertex_offsets")
+        triangles = split_rows(faces, arrays["face_offsets"], "face_offsets")
+        shapes = map(drop_invalid_points, map(Shape, points, triangles, strict=True))
+        may_topple = arrays["may_topple"].astype(bool).tolist()
+        return list(map(PackedMesh, shapes, weights.tolist(), may_topple, strict=True))
 
 
 def split_rows(rows: Array, offsets: Array, name: str) -> list[Array]:

@@ -41,13 +41,9 @@ def read_within_budget(
     `limits` holds the number of files to read and the maximum number of shapes.
     """
     rng = np.random.default_rng(trainer.seed)
-    options = ReadOptions(
-        labels=config.label,
-        keeps_meshes=any(
-            spec.requires_solids and (config.kind or "mesh" in spec.default_for) for spec in specs
-        ),
-        point_count=max(spec.point_count for spec in specs),
-    )
+    solid_specs = [spec for spec in specs if spec.requires_solids]
+    keeps_meshes = any(config.kind or "mesh" in spec.default_for for spec in solid_specs)
+    options = ReadOptions(config.label, keeps_meshes, max(spec.point_count for spec in specs))
     may_align = config.pose == "auto" and any(spec.alignment == "category" for spec in specs)
     rate = SHAPES_PER_SECOND_WITH_ALIGNMENT if may_align else SHAPES_PER_SECOND
     max_count = max(int(60 * config.minutes * rate), 4 * MIN_SHAPE_COUNT)
@@ -78,12 +74,6 @@ def log_omitted_shapes(count: int) -> None:
         logger.warning(f"{count:,} shapes, chosen at random, are omitted: increase `minutes`")
 
 
-def select_default_kind(sources: list[Source], specs: Mapping[str, TrainingSpec]) -> str:
-    """Return the kind that is the default for most `sources`; the first in `specs` wins a tie."""
-    counts = Counter(source.shape_type for source in sources)
-    return max(specs, key=lambda kind: sum(counts[name] for name in specs[kind].default_for))
-
-
 def select_usable_sources(sources: list[Source], kind: str, spec: TrainingSpec) -> list[Source]:
     """Return the `sources` that `kind` can train on, and log the files of the others."""
     usable, skipped = [], {}
@@ -110,7 +100,7 @@ def compute_rotations(
     if spec.alignment == "category":
         order = np.random.default_rng(trainer.seed).permutation(len(sources))
         up = AXES[2] if up is None and not unknown else up
-        has_exact_axes = not all(source.is_label_map for source in sources)
+        has_exact_axes = any(source.shape_type != "label map" for source in sources)
         shuffled = [clouds[index] for index in order]
         rotations[order] = align_clouds(shuffled, up, has_exact_axes, trainer.progress)
     elif up is not None:
@@ -134,7 +124,8 @@ def prepare_dataset(
     saved = trainer.load_stage("alignment")
     candidates = [specs[config.kind]] if config.kind else list(specs.values())
     sources, limits = read_within_budget(files, config, candidates, trainer, saved.get("limits"))
-    kind = config.kind or select_default_kind(sources, specs)
+    counts = Counter(source.shape_type for source in sources)  # the first of `specs` wins a tie
+    kind = config.kind or max(specs, key=lambda k: sum(counts[t] for t in specs[k].default_for))
     spec = specs[kind]
     sources = select_usable_sources(sources, kind, spec)
     if len(sources) < MIN_SHAPE_COUNT:

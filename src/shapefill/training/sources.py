@@ -37,10 +37,6 @@ class Source:
     is_upright: bool = False  # whether its format defines +Z as up
     may_topple: bool = False  # whether it can also rest on its side
 
-    @property
-    def is_label_map(self) -> bool:
-        return bool(self.solid and self.solid.image)
-
 
 @dataclass(frozen=True)
 class ReadOptions:

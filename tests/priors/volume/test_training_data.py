@@ -13,7 +13,7 @@ import trimesh
 from shapefill.geometry.shape import Shape
 from shapefill.geometry.transforms import build_z_rotation
 from shapefill.priors.volume.model.denoiser import Prediction
-from shapefill.priors.volume.training import distance_transform, store
+from shapefill.priors.volume.training import carving, store
 from shapefill.priors.volume.training.batches import Batch, build_batch, perturb_box
 from shapefill.priors.volume.training.carving import Resolution, ShapeTensors, SpaceCarver
 from shapefill.priors.volume.training.distribution import BatchParameters, BatchSampler
@@ -133,11 +133,9 @@ def test_box_is_rotated_onto_its_own_axes(carver):
 
 def test_jump_flooding_matches_brute_force(carver):
     points = torch.rand(1, 20, 3) - 1
-    seeds = distance_transform.select_seeds(
-        points, carver.get_voxel_indices(points), carver.centers
-    )
+    seeds = carving.select_seeds(points, carver.get_voxel_indices(points), carver.centers)
     grid = carver.centers.movedim(3, 0)
-    nearest = distance_transform.propagate_by_jump_flooding(seeds, grid)
+    nearest = carving.propagate_by_jump_flooding(seeds, grid)
     expected = torch.cdist(carver.centers.view(-1, 3), points[0]).amin(1)
     errors = ((nearest - grid).norm(dim=1).ravel() - expected).abs()
     assert errors.max() < SDF_VOXEL_SIZE

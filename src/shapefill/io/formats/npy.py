@@ -80,13 +80,17 @@ def find_points(arrays: dict[str, Array]) -> str:
     return keys[0]
 
 
-def read_npz(path: Path) -> Shape:
+def read_archive(path: Path) -> dict[str, Array]:
     with zipfile.ZipFile(path) as archive:
         validate_limit(sum(entry.file_size for entry in archive.filelist), "bytes", MAX_FILE_BYTES)
-        arrays = {
+        return {
             entry.filename.removesuffix(".npy"): read_array(archive.open(entry), entry.file_size)
             for entry in archive.infolist()
         }
+
+
+def read_npz(path: Path) -> Shape:
+    arrays = read_archive(path)
     faces = arrays.pop("faces") if np.ndim(arrays.get("faces", 0)) > 1 else None
     tags = "\n".join(map(str, np.ravel(arrays.get("tags", ""))[:1000]))
     return apply_tags(build_shape(extract_named_columns(arrays), faces), tags)

@@ -1,10 +1,9 @@
 """Procedural chairs, tables and sofas, facing +X. Lengths are in meters; the floor is z = 0."""
 
-from typing import NamedTuple
-
 import numpy as np
 from numpy.random import Generator
 
+from shapefill.geometry.arrays import Array
 from shapefill.simulation.procedural.primitives import (
     Part,
     build_block,
@@ -14,96 +13,70 @@ from shapefill.simulation.procedural.primitives import (
     mirror_parts,
 )
 
-
-class Seat(NamedTuple):
-    half_x: float
-    half_y: float
-    height: float
-    half_thickness: float
-
-
-class Rod(NamedTuple):
-    """The cross-section of the posts of the back and the arms."""
-
-    radius: float
-    is_square: bool
+type Rod = tuple[float, bool]  # the radius of a post, and whether it is square
 
 
 def generate_chair(rng: Generator) -> list[Part]:
-    seat = Seat(*rng.uniform([0.19, 0.19, 0.33, 0.008], [0.28, 0.3, 0.5, 0.055]))
-    is_padded = rng.random() < 0.5
-    parts = generate_legs(rng, seat.half_x, seat.half_y, seat.height, 0.3)
-    center = (0, 0, seat.height + seat.half_thickness * 0.7)
-    half_extents = (seat.half_x, seat.half_y, seat.half_thickness)
-    exponent = rng.choice([0.05, 0.3, 0.5, 1], p=[0.4, 0.3, 0.2, 0.1])
-    parts.append(build_block(center, half_extents, exponent, 0.5 * is_padded))
-
-    back_height, rod = rng.uniform(0.3, 0.7), Rod(rng.uniform(0.009, 0.024), rng.random() < 0.6)
-    half_width = seat.half_y * rng.uniform(0.8, 1) - rod.radius
-    style = rng.choice(["panel", "slats", "rails", "none"], p=[0.55, 0.2, 0.19, 0.06])
-    if style == "none":
+    """Return a seat on legs. The posts of its back and its arms share one cross-section."""
+    seat = rng.uniform([0.19, 0.19, 0.33, 0.008], [0.28, 0.3, 0.5, 0.055])
+    (half_x, half_y, height, half_z), is_padded = seat, rng.random() < 0.5
+    parts = generate_legs(rng, half_x, half_y, height, 0.3)
+    exponents = rng.choice([0.05, 0.3, 0.5, 1], p=[0.4, 0.3, 0.2, 0.1]), 0.5 * is_padded
+    parts.append(build_block((0, 0, height + half_z * 0.7), (half_x, half_y, half_z), *exponents))
+    back_height = rng.uniform(0.3, 0.7)
+    rod = radius, _ = rng.uniform(0.009, 0.024), rng.random() < 0.6
+    half_width = half_y * rng.uniform(0.8, 1) - radius
+    if not (back := generate_back(rng, half_width, back_height, half_z, rod)):
         return parts
-    if style == "panel":
-        back = generate_panel_back(rng, half_width, back_height, seat.half_thickness, rod)
-    else:
-        back = generate_open_back(rng, half_width, back_height, style == "slats", rod)
     tilt, curvature = rng.uniform(0, 0.3), rng.choice([0, rng.uniform(0, 1.2)])
     for part in back:
         _, y, z = part.vertices.T
-        x_offsets = rod.radius - seat.half_x - tilt * z + curvature * (y**2 - half_width**2)
-        offsets = np.outer(x_offsets, [1, 0, 0]) + np.r_[0, 0, seat.height]
-        parts.append(part.translate_vertices(offsets))
-    if rng.random() < 0.45:
-        parts += mirror_parts(generate_arm(rng, seat, tilt, rod))
-    return parts
+        x_offsets = radius - half_x - tilt * z + curvature * (y**2 - half_width**2)
+        parts.append(part.translate_vertices(np.outer(x_offsets, [1, 0, 0]) + np.r_[0, 0, height]))
+    return parts + mirror_parts(generate_arm(rng, seat, tilt, rod) if rng.random() < 0.45 else [])
 
 
-def build_back_posts(half_width: float, height: float, rod: Rod) -> list[Part]:
-    return mirror_parts([build_tube([[0, half_width, 0], [0, half_width, height]], *rod)])
-
-
-def generate_panel_back(
+def generate_back(
     rng: Generator, half_width: float, height: float, half_thickness: float, rod: Rod
 ) -> list[Part]:
-    """Return a solid back in the plane x = 0, from z = 0 to `height`."""
-    bottom = rng.choice([0, rng.uniform(0.1, 0.55)]) * height
-    half_depth = half_thickness * rng.uniform(0.5, 1) + 0.004
-    angles, exponent = np.linspace(-1.5, 1.5, 12), rng.choice([0.02, 0.25, 0.5])
-    fractions = 0.5 + 0.5 * compute_signed_power(np.sin(angles), max(exponent, 0.3))
-    widths = np.cos(angles) ** exponent * np.linspace(1, rng.uniform(0.75, 1.15), 12)
-    heights = bottom + (height - bottom) * fractions
-    panel = build_lathe(widths, heights, 0.4, (half_depth, half_width + rod.radius))
-    if rng.random() < 0.4:
-        return [panel, build_tube([[-0.02, 0, -0.03], [-0.02, 0, height * 0.7]], 0.022, True)]
-    return [panel, *build_back_posts(half_width, height * 0.7, rod)]
+    """Return a panel, slats, rails or nothing, in the plane x = 0, from z = 0 to `height`."""
+    style = rng.choice(["panel", "slats", "rails", "none"], p=[0.55, 0.2, 0.19, 0.06])
+    if style == "none":
+        return []
+    parts, (radius, is_square) = [], rod
+    if style == "panel":
+        bottom = rng.choice([0, rng.uniform(0.1, 0.55)]) * height
+        half_depth = half_thickness * rng.uniform(0.5, 1) + 0.004
+        angles, exponent = np.linspace(-1.5, 1.5, 12), rng.choice([0.02, 0.25, 0.5])
+        fractions = 0.5 + 0.5 * compute_signed_power(np.sin(angles), max(exponent, 0.3))
+        widths = np.cos(angles) ** exponent * np.linspace(1, rng.uniform(0.75, 1.15), 12)
+        heights, height = bottom + (height - bottom) * fractions, height * 0.7  # of the posts
+        parts.append(build_lathe(widths, heights, 0.4, (half_depth, half_width + radius)))
+        if rng.random() < 0.4:
+            return [*parts, build_tube([[-0.02, 0, -0.03], [-0.02, 0, height]], 0.022, True)]
+    else:
+        slat_count = rng.integers(1, 7) if style == "slats" else 0
+        for y in np.linspace(-half_width, half_width, slat_count + 2)[1:-1]:
+            parts.append(build_tube([[0, y, 0], [0, y, height]], radius * 0.6, is_square))
+        rail_radius = rng.uniform(0.015, 0.05)
+        for z in np.linspace(height, height * 0.3, 1 if slat_count else rng.integers(1, 5)):
+            parts.append(build_block((0, 0, z - rail_radius), (0.01, half_width, rail_radius), 0.2))
+    return parts + mirror_parts([build_tube([[0, half_width, 0], [0, half_width, height]], *rod)])
 
 
-def generate_open_back(
-    rng: Generator, half_width: float, height: float, has_slats: bool, rod: Rod
-) -> list[Part]:
-    """Return vertical slats or horizontal rails in the plane x = 0, from z = 0 to `height`."""
-    parts = []
-    if has_slats:
-        for y in np.linspace(-half_width, half_width, rng.integers(3, 9))[1:-1]:
-            parts.append(build_tube([[0, y, 0], [0, y, height]], rod.radius * 0.6, rod.is_square))
-    rail_radius = rng.uniform(0.015, 0.05)
-    for z in np.linspace(height, height * 0.3, 1 if has_slats else rng.integers(1, 5)):
-        parts.append(build_block((0, 0, z - rail_radius), (0.01, half_width, rail_radius), 0.2))
-    return parts + build_back_posts(half_width, height, rod)
-
-
-def generate_arm(rng: Generator, seat: Seat, back_tilt: float, rod: Rod) -> list[Part]:
+def generate_arm(rng: Generator, seat: Array, back_tilt: float, rod: Rod) -> list[Part]:
     """Return the armrest on the side of +Y: a pad on posts, or a solid panel."""
-    rise, front = rng.uniform(0.16, 0.26), seat.half_x * rng.uniform(0.4, 0.95)
-    y, top = seat.half_y + rng.uniform(-0.02, 0.04), seat.height + rise
-    rear = rng.choice([-seat.half_x - back_tilt * rise, -seat.half_x * 0.5])
+    half_x, half_y, height, half_z = seat
+    rise, front = rng.uniform(0.16, 0.26), half_x * rng.uniform(0.4, 0.95)
+    y, top = half_y + rng.uniform(-0.02, 0.04), height + rise
+    rear = rng.choice([-half_x - back_tilt * rise, -half_x * 0.5])
     half_extents = ((front - rear) / 2, rng.uniform(0.012, 0.04), rng.uniform(0.008, 0.02))
     parts = [build_block(((front + rear) / 2, y, top), half_extents, 0.3)]
     for x in [[front - 0.02], [0.0], [front - 0.02, rear + 0.02]][rng.integers(3)]:
-        parts.append(build_tube([[x, seat.half_y - 0.02, seat.height], [x, y, top]], *rod))
+        parts.append(build_tube([[x, half_y - 0.02, height], [x, y, top]], *rod))
     if rng.random() < 0.2:
-        panel_extents = (seat.half_x, rng.uniform(0.015, 0.05), rise / 2 + seat.half_thickness)
-        return [build_block((0, y, seat.height + rise / 2), panel_extents, 0.2, 0.3)]
+        panel_extents = (half_x, rng.uniform(0.015, 0.05), rise / 2 + half_z)
+        return [build_block((0, y, height + rise / 2), panel_extents, 0.2, 0.3)]
     return parts
 
 
@@ -113,13 +86,11 @@ def generate_table(rng: Generator) -> list[Part]:
     half_thickness, is_round = rng.uniform(0.006, 0.03), rng.random() < 0.3
     is_elongated = rng.random() >= (0.8 if is_round else 0.3)
     half_y = half_x * (rng.uniform(1.1, 2.3) if is_elongated else 1)
-    exponent, leg_scale = (1, 0.72) if is_round else (rng.choice([0, 0, 0.15]), 1)
+    exponent, scale = (1, 0.72) if is_round else (rng.choice([0, 0, 0.15]), 1)
     center = (0, 0, height + half_thickness)
     parts = [build_block(center, (half_x, half_y, half_thickness), exponent)]
     pedestal_probability = 0.08 if is_elongated else 0.55
-    parts += generate_legs(
-        rng, half_x * leg_scale, half_y * leg_scale, height, pedestal_probability
-    )
+    parts += generate_legs(rng, half_x * scale, half_y * scale, height, pedestal_probability)
     if not is_round and rng.random() < 0.15:
         shelf_center = (0, 0, height * rng.uniform(0.2, 0.6))
         parts.append(build_block(shelf_center, (half_x * 0.95, half_y * 0.95, 0.01)))
@@ -140,9 +111,7 @@ def generate_sofa(rng: Generator) -> list[Part]:
     half_y = seat_count * seat_half_y
     outer_y = half_y + arm_half_y
 
-    def build_frame_block(
-        xy: tuple[float, float], half_xy: tuple[float, float], top: float, *exponents: float
-    ) -> Part:
+    def build_frame_block(xy: tuple, half_xy: tuple, top: float, *exponents: float) -> Part:
         center, half_extents = (*xy, (top + clearance) / 2), (*half_xy, (top - clearance) / 2)
         return build_block(center, half_extents, *exponents)
 

@@ -45,17 +45,11 @@ def estimate_normals(points: Points) -> Array:
     np.maximum(np.subtract(squared_radius, kernel, out=kernel), 0, out=kernel)
     homogeneous = np.insert(points, 3, 1, axis=1)
     moments = kernel @ np.einsum("ni,nj->nij", homogeneous, homogeneous).reshape(-1, 16)
-    moments = (moments / moments[:, -1:]).T.reshape(4, 4, -1)
-    covariances = moments[:3, :3] - moments[:3, 3:] * moments[3:, :3]
+    moments = (moments / moments[:, -1:]).reshape(-1, 4, 4)
+    covariances = moments[:, :3, :3] - moments[:, :3, 3:] * moments[:, 3:, :3]
     # A point with too few neighbors takes the normal of the whole scan.
-    covariances += 1e-4 * (points.T @ points / len(points) + 0.01 * np.eye(3))[..., None]
-    # Powers of the adjugate converge to the least eigenvector, and cost less than `eigh`.
-    powers = np.cross(covariances[[1, 2, 0]], covariances[[2, 0, 1]], axis=1)
-    for _ in range(4):
-        powers /= np.trace(powers)
-        powers = np.einsum("ijn,jkn->ikn", powers, powers)
-    rows = np.diagonal(powers).argmax(axis=1)
-    return normalize_vectors(powers[rows, :, np.arange(len(points))])
+    covariances += 1e-4 * (points.T @ points / len(points) + 0.01 * np.eye(3))
+    return np.linalg.eigh(covariances)[1][..., 0]
 
 
 def compute_features(scans: Array, ups: Array, frame_count: int) -> Features:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from scipy import ndimage
 from torch import Tensor
 from torch.nn import functional
 
@@ -20,7 +21,6 @@ from shapefill.geometry.transforms import (
 )
 from shapefill.priors.volume.model.denoiser import REFERENCE_GRID_SIZE
 from shapefill.priors.volume.model.encoding import NO_HIT, build_voxel_centers
-from shapefill.priors.volume.training.distance_transform import compute_distances
 
 SDF_HALF_EXTENT = 1.12
 MAP_HALF_EXTENT = 1.95  # holds the SDF's cube from every direction
@@ -31,6 +31,9 @@ ROLL_REFERENCE = (0.31, 0.53, 0.79)  # parallel to no view, and oblique to the a
 MIN_AXIS_STRENGTH = 0.06  # below it, a shape is round and has no dominant horizontal axes
 MIN_YAW, MAX_YAW = 0.03, 0.75  # radians; near 0 or 45°, the file's own heading is kept
 MIN_HALF_EXTENT = 0.005
+
+UNSET = 100.0  # the coordinates of a missing nearest point
+MAX_DISTANCE = 3.0
 
 
 class Resolution:
@@ -164,3 +167,52 @@ def estimate_yaw(normals: Tensor) -> Tensor:
     yaw = torch.atan2(sine, cosine) / 4
     has_axes = torch.hypot(sine, cosine) > MIN_AXIS_STRENGTH
     return torch.where(has_axes & (yaw.abs() > MIN_YAW) & (yaw.abs() < MAX_YAW), yaw, 0)
+
+
+def compute_distances(points: Tensor, voxel_indices: Tensor, centers: Tensor) -> Tensor:
+    """Return (batch, n, n, n) distances to the nearest point, exact to a fraction of a voxel.
+
+    `points` are (batch, m, 3), `voxel_indices` has the flat index of the voxel that holds each, and
+    `centers` are the (n, n, n, 3) voxel centers.
+    """
+    seeds, grid = select_seeds(points, voxel_indices, centers), centers.movedim(3, 0)
+    nearest = propagate_by_edt(seeds) if points.is_cpu else propagate_by_jump_flooding(seeds, grid)
+    return (nearest - grid).square_().sum(1).sqrt_().clamp_(max=MAX_DISTANCE)
+
+
+def select_seeds(points: Tensor, voxel_indices: Tensor, centers: Tensor) -> Tensor:
+    """Return (batch, 3, n, n, n): each voxel's point nearest its center, or `UNSET`."""
+    batch_size, voxel_count = len(points), centers.numel() // 3
+    squared = (points - centers.view(-1, 3)[voxel_indices]).square().sum(2)
+    minima = squared.new_full((batch_size, voxel_count), UNSET)
+    minima.scatter_reduce_(1, voxel_indices, squared, "amin")
+    # The other points are written to an extra element, which is dropped.
+    targets = torch.where(squared <= minima.gather(1, voxel_indices), voxel_indices, voxel_count)
+    seeds = points.new_full((batch_size, 3, voxel_count + 1), UNSET)
+    seeds.scatter_(2, targets[:, None].expand(-1, 3, -1), points.mT)
+    return seeds[..., :-1].reshape(batch_size, 3, *centers.shape[:3])
+
+
+def propagate_by_edt(seeds: Tensor) -> Tensor:
+    """Fill each voxel from the nearest seeded one, by SciPy's Euclidean distance transform."""
+    filled = []
+    for grid in seeds:
+        x, y, z = ndimage.distance_transform_edt(
+            (grid[0] == UNSET).numpy(), return_distances=False, return_indices=True
+        )
+        filled.append(grid[:, x, y, z])
+    return torch.stack(filled)
+
+
+def propagate_by_jump_flooding(seeds: Tensor, grid: Tensor) -> Tensor:
+    """Fill each voxel of the (3, n, n, n) `grid` with its nearest seed. This suits a GPU."""
+    nearest, minima = seeds, (seeds - grid).square_().sum(1, keepdim=True)
+    exponents = reversed(range((grid.shape[1] // 2).bit_length()))
+    for step in (1, *(2**exponent for exponent in exponents)):
+        for axis in (2, 3, 4):
+            for shift in (step, -step):
+                candidates = nearest.roll(shift, axis)
+                squared = (candidates - grid).square_().sum(1, keepdim=True)
+                nearest = torch.where(squared < minima, candidates, nearest)
+                minima = torch.minimum(squared, minima)
+    return nearest
