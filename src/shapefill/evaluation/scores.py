@@ -123,7 +123,7 @@ def score_overlap(completion: Shape, truth: Shape) -> tuple[float, dict[int, flo
 
     Return None unless both are closed meshes.
     """
-    if not all(np.size(s.faces) and is_closed_mesh(weld_seams(s)) for s in (completion, truth)):
+    if not all(is_closed_mesh(weld_seams(shape)) for shape in (completion, truth)):
         return None
     points = np.concatenate([completion.points, truth.points]).astype(float)
     spacing = np.ptp(points, axis=0).max() / GRID_RESOLUTION

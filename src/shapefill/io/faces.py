@@ -66,7 +66,7 @@ def find_unique_rows(rows: Array) -> tuple[Array, Array]:
 
 def is_closed_mesh(shape: Shape) -> bool:
     """Return whether `shape` has faces, and each of their edges has an opposite one."""
-    if shape.faces is None:
+    if shape.faces is None or not len(shape.faces):
         return False
     starts, ends = shape.faces.astype(np.int64), np.roll(shape.faces, 1, axis=1).astype(np.int64)
     return np.array_equal(np.sort(starts << 32 | ends, None), np.sort(ends << 32 | starts, None))
@@ -74,7 +74,7 @@ def is_closed_mesh(shape: Shape) -> bool:
 
 def weld_seams(shape: Shape) -> Shape:
     """Merge the coincident vertices of an open mesh: formats split them at seams and creases."""
-    if shape.faces is None or is_closed_mesh(shape):
+    if shape.faces is None or not len(shape.faces) or is_closed_mesh(shape):
         return shape
     indices, inverse = find_unique_rows(shape.points)
     fields = {name: column[indices] for name, column in shape.fields.items()}

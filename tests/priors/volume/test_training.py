@@ -22,7 +22,7 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture
 def clock(monkeypatch):
-    monkeypatch.setattr(train, "CPU_SETTINGS", train.CPU_SETTINGS._replace(batch_size=4))
+    monkeypatch.setattr(train, "CPU_SETTINGS", (4, train.CPU_SETTINGS[1]))
     monkeypatch.setattr(store, "MIN_PROCEDURAL_COUNT", 1)
     return StepClock(monkeypatch)
 
