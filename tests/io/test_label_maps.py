@@ -225,13 +225,6 @@ def test_probability_map_is_rejected_but_an_atlas_is_not(tmp_path):
         read_shape(tmp_path / "probability.nrrd")
 
 
-def test_tracked_sequence_is_rejected(tmp_path):
-    save_mha(path := tmp_path / "a.mha", False)
-    path.write_bytes(b"Seq_Frame0000_ImageToReferenceTransform = 1\n" + path.read_bytes())
-    with pytest.raises(InputError, match="tracked sequence"):
-        read_shape(path)
-
-
 @pytest.mark.parametrize(
     ("encoding", "compress"), [("gzip", gzip.compress), ("bzip2", bz2.compress)]
 )

@@ -28,7 +28,8 @@ def read_shape(path: str | Path, labels: Sequence[int] = ()) -> Shape:
     with translate_read_errors(path):
         content = spec.load_function(spec.reader)(path)
         if spec.is_label_map:
-            return convert_layers_to_shape(content, list(labels))
+            shape = convert_layers_to_shape(content, list(labels))
+            return shape if shape.image else drop_invalid_points(shape)
         shape = drop_invalid_points(content)
         if not len(labels):
             return shape

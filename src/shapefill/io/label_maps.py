@@ -1,7 +1,6 @@
 """Conversion between a segmented image and a shape, for every image format."""
 
 import math
-from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -12,6 +11,7 @@ from shapefill.geometry.shape import LabelMap, Shape
 from shapefill.geometry.transforms import transform_points
 from shapefill.io.limits import MAX_VOXELS, validate_limit
 from shapefill.io.tags import convert_to_space
+from shapefill.io.tracked_sweeps import TrackedSweep
 
 MAX_LABEL = 2**16 - 1
 MIN_GRID_SIZE = 256  # voxels along the longest side of a shape that has no grid
@@ -50,8 +50,16 @@ def convert_layers_to_shape(layers: list[LabelMap], requested: list[int]) -> Sha
     values = labels[indices := np.nonzero(labels)]
     # Labels form regions, whereas gray values differ between most adjacent voxels.
     changes_often = 2 * np.count_nonzero(values[1:] != values[:-1]) > len(values)
-    if changes_often and len(np.unique(values)) >= MIN_GRAY_LEVELS:
+    sweep = layers[0] if isinstance(layers[0], TrackedSweep) else None
+    if (changes_often or sweep) and len(np.unique(values)) >= MIN_GRAY_LEVELS:
         raise InputError(GRAY_VALUES_ERROR)
+    if sweep:
+        columns, rows, frames = indices
+        x_axes, y_axes, _, origins = sweep.transforms[:, :3].transpose(2, 0, 1)
+        points = (
+            origins[frames] + columns[:, None] * x_axes[frames] + rows[:, None] * y_axes[frames]
+        )
+        return Shape(points, fields={"label": values}, space="LPS")
     points = transform_points(affine, np.stack(indices, axis=1))
     image = replace(layers[0], labels=labels)
     return Shape(points, fields={"label": values}, image=image, space="RAS")
@@ -111,10 +119,3 @@ def create_grid_affine(points: Points) -> Array:
     power = 10.0 ** math.floor(math.log10(max_spacing))
     spacing = max(k * power for k in (1, 2, 5) if k * power <= max_spacing)
     return np.diag([spacing, spacing, spacing, 1])
-
-
-def validate_not_tracked(header_keys: Iterable[str]) -> None:
-    if any(key.startswith("Seq_Frame") for key in header_keys):
-        raise InputError(
-            "is a tracked sequence with a transform for each frame: reconstruct a volume from it"
-        )

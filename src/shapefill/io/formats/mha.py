@@ -9,10 +9,11 @@ import numpy as np
 from shapefill.errors import InputError
 from shapefill.geometry.arrays import Array
 from shapefill.geometry.shape import LabelMap
-from shapefill.io.label_maps import convert_to_labels, validate_not_tracked
+from shapefill.io.label_maps import convert_to_labels
 from shapefill.io.limits import MAX_DEFLATE_RATIO, MAX_VOXELS, validate_declared_count
 from shapefill.io.records import count_remaining_bytes, decompress_voxels, read_header_lines
 from shapefill.io.tags import LPS_TO_RAS
+from shapefill.io.tracked_sweeps import build_sweep, is_tracked
 
 SIGNED_TYPES = {"CHAR": "i1", "SHORT": "i2", "INT": "i4", "LONG": "i4", "LONG_LONG": "i8"}
 TYPES = {"FLOAT": "f4", "DOUBLE": "f8", **SIGNED_TYPES}
@@ -23,7 +24,6 @@ def read_mha(path: Path) -> list[LabelMap]:
     with path.open("rb") as file:
         pairs = (line.partition("=") for line in read_header_lines(file, "ElementDataFile"))
         header = {key.strip(): value.strip().upper() for key, _, value in pairs}
-        validate_not_tracked(header)
         if header["ElementDataFile"] != "LOCAL" or header.get("BinaryData") == "FALSE":
             raise InputError("its voxels are text, or in another file; save it as one binary .mha")
         size = [int(length) for length in header["DimSize"].split()]
@@ -44,8 +44,10 @@ def read_mha(path: Path) -> list[LabelMap]:
         texts = [header[key] for key in keys.split() if key in header]
         return np.array(texts[0].split(), float).reshape(default.shape) if texts else default
 
-    affine = np.eye(4)
+    affine, spacing = np.eye(4), get_numbers("ElementSpacing ElementSize", np.ones(3))
+    if is_tracked(header):
+        return [build_sweep(labels, header, spacing[:2])]
     directions = get_numbers("TransformMatrix Rotation Orientation", np.eye(3))  # one in each row
-    affine[:3, :3] = directions.T * get_numbers("ElementSpacing ElementSize", np.ones(3))
+    affine[:3, :3] = directions.T * spacing
     affine[:3, 3] = get_numbers("Offset Position Origin", np.zeros(3))
     return [LabelMap(labels, LPS_TO_RAS @ affine)]

@@ -18,10 +18,11 @@ import numpy as np
 from shapefill.errors import InputError
 from shapefill.geometry.arrays import Array
 from shapefill.geometry.shape import LabelMap, Shape
-from shapefill.io.label_maps import convert_to_labels, convert_to_volume, validate_not_tracked
+from shapefill.io.label_maps import convert_to_labels, convert_to_volume
 from shapefill.io.limits import MAX_VOXELS, validate_declared_count
 from shapefill.io.records import count_remaining_bytes, decompress_voxels
 from shapefill.io.tags import LPS_TO_RAS
+from shapefill.io.tracked_sweeps import build_sweep, is_tracked
 
 HUE_STEP = 0.618  # the golden ratio, which separates the colors of any number of segments
 MILLIMETERS_PER_UNIT = {"m": 1000.0, "cm": 10.0, "um": 1e-3, "µm": 1e-3, "microns": 1e-3}
@@ -39,9 +40,14 @@ def read_nrrd(path: Path) -> list[LabelMap]:
     with path.open("rb") as file:
         # pynrrd drops non-ASCII characters from a header, and segment names may be in any script.
         lines = (line.decode("utf-8", "replace") for line in iter(file.readline, b""))
-        validate_not_tracked(header := nrrd.read_header(lines))
-        values = read_voxels(file, header)
+        values = read_voxels(file, header := nrrd.read_header(lines))
     directions, origin, units = get_geometry(header)
+    if is_tracked(header):
+        kinds = header.get("kinds", [])
+        frame_axis = next((k for k, kind in enumerate(kinds) if kind in ("list", "time")), -1)
+        labels = convert_to_labels(np.moveaxis(values, frame_axis, 2))
+        spacing = np.linalg.norm(np.delete(directions, frame_axis, 0)[:2], axis=1)
+        return [build_sweep(labels, header, np.nan_to_num(spacing, nan=1))]
     is_spatial = np.isfinite(directions).all(axis=1)
     if is_spatial.sum() != 3 or values.ndim > 4:
         raise InputError(f"is an image of shape {values.shape}, not a 3-D label map")
@@ -118,7 +124,7 @@ def number_segments(
 ) -> tuple[list[Array], dict[int, str]]:
     """Return the layers and names by label. If layers share a value, segments count from 1."""
     if len(layers) > 1 and not segments:
-        raise InputError("is a 4-D image with no segments in its header, not a label map")
+        raise InputError("is a 4-D image with no segments or Seq_Frame transforms in its header")
     if len({value for _, value, _ in segments}) == len(segments):
         return layers, {value: name for _, value, name in segments}
     renumbered = [np.zeros_like(layer, np.min_scalar_type(len(segments))) for layer in layers]
