@@ -23,7 +23,7 @@ from shapefill.geometry.transforms import (
 )
 from shapefill.io.files import list_shape_files, read_shape
 from shapefill.io.registry import get_stem
-from shapefill.priors.networks import export_weights
+from shapefill.priors.network_modules import export_weights
 from shapefill.priors.octree.calibration import calibrate_prior
 from shapefill.priors.octree.config import OctreePrior
 from shapefill.priors.octree.inference.registration import get_templates

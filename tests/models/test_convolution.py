@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from shapefill.models.unet import apply_convolution
+from shapefill.models.unet_modules import apply_convolution
 
 
 @pytest.mark.parametrize("kernel_size", [1, 3])

@@ -13,6 +13,7 @@ from shapefill.cli.console import escape_control_characters, logger, show_progre
 from shapefill.errors import InputError
 from shapefill.io.atomic import validate_output_path
 from shapefill.io.registry import get_suffix
+from shapefill.models.devices import import_torch
 from shapefill.models.training_spec import describe_shape_types
 from shapefill.priors.registry import KINDS, get_spec
 from shapefill.training.config import TrainingConfig
@@ -86,6 +87,7 @@ def train(
         raise InputError(f"{output}: has the suffix of a shape; a prior is a .safetensors file")
     if preview and preview.suffix.lower() != ".png":
         raise InputError(f"--preview must be a .png file, not {preview}")
+    import_torch("training")
     from shapefill.pipelines.training import run_training
     from shapefill.training.distributed import initialize_distributed
     from shapefill.training.trainer import Trainer
@@ -108,5 +110,5 @@ def print_quality(output: Path, quality: dict[str, Any]) -> None:
     print(escape_control_characters(f"{output}: {summary}"))
     if (count := quality.get("held_back_scans", MIN_RELIABLE_SCAN_COUNT)) < MIN_RELIABLE_SCAN_COUNT:
         logger.info(f"the figures and the calibration use only {count} scans: increase --minutes")
-    elif completion_cd >= scan_cd:
+    if completion_cd >= scan_cd:
         logger.info("this prior does not improve on the scan: increase --minutes or add shapes")

@@ -33,7 +33,7 @@ def build_schedule(settings: Nsds) -> list[Step]:
     if settings.steps is not None:
         min_sigma = SIGMAS[min(MIN_SHORT_TIMESTEP, settings.level)]
         targets = build_karras_sigmas(settings.steps, SIGMAS[settings.start], min_sigma)
-        nearest = 1 + (torch.tensor(SIGMAS[1:]) - targets[:, None]).abs().argmin(1)
+        nearest = 1 + abs(SIGMAS[1:] - targets[:, None]).argmin(1)
         timesteps = sorted({*nearest.tolist(), settings.level}, reverse=True)
     steps = []
     for index, (t, next_t) in enumerate(zip(timesteps, [*timesteps[1:], 0], strict=True)):

@@ -3,169 +3,155 @@
 import math
 from collections.abc import Sequence
 
-import torch
-from einops import rearrange
-from torch import Tensor, nn
-from torch.nn import functional
+from einops import rearrange, reduce
 
-SIDE = 16
+from shapefill.models.devices import DeviceArray, get_namespace
+from shapefill.models.kernels import (
+    apply_convolution,
+    apply_layer_norm,
+    apply_linear,
+    apply_silu,
+    compute_attention,
+)
+from shapefill.models.network import (
+    Specs,
+    Weights,
+    WeightSpec,
+    specify_linear,
+    specify_norm,
+    specify_sequence,
+)
+
 HEAD_WIDTH = 32
-MIN_FUSED_TOKENS = 256  # with fewer, plain matrix products train faster on a CPU
 
 
-def space_to_depth(grid: Tensor) -> Tensor:
-    """Map (batch, c, 2x, 2y, 2z) to (batch, 8c, x, y, z): each 2³ block becomes channels."""
-    return rearrange(grid, "b c (x i) (y j) (z k) -> b (c i j k) x y z", i=2, j=2, k=2)
-
-
-def depth_to_space(grid: Tensor) -> Tensor:
-    """Invert `space_to_depth`."""
-    return rearrange(grid, "b (c i j k) x y z -> b c (x i) (y j) (z k)", i=2, j=2, k=2)
-
-
-def merge_blocks(cells: Tensor) -> Tensor:
+def merge_blocks(cells: DeviceArray) -> DeviceArray:
     """Map channels-last (batch, 2x, 2y, 2z, c) to (batch, x, y, z, 8c)."""
     return rearrange(cells, "b (x i) (y j) (z k) c -> b x y z (i j k c)", i=2, j=2, k=2)
 
 
-def split_blocks(cells: Tensor) -> Tensor:
+def split_blocks(cells: DeviceArray) -> DeviceArray:
     """Invert `merge_blocks`."""
     return rearrange(cells, "b x y z (i j k c) -> b (x i) (y j) (z k) c", i=2, j=2, k=2)
 
 
-def zero_parameters[Layer: nn.Module](layer: Layer) -> Layer:
-    """Return `layer` with zero weights, so that its residual branch starts as the identity."""
-    for parameter in layer.parameters():
-        nn.init.zeros_(parameter)
-    return layer
+def embed_level(level: DeviceArray) -> DeviceArray:
+    """Return the (batch, 9) embedding of a (batch, 1) normalized logarithm of σ."""
+    xp = get_namespace(level.device)
+    angles = level * 2 ** xp.arange(4, dtype=level.dtype, device=level.device)
+    return xp.concat([level, xp.sin(angles), xp.cos(angles)], axis=1)
 
 
-def apply_convolution(layer: nn.Conv3d, cells: Tensor) -> Tensor:
-    """Apply `layer` to channels-last (batch, x, y, z, width) `cells`.
-
-    By default torch selects a kernel several times slower for a 1³ convolution, and in float32 for
-    a batch of one.
-    """
-    if layer.kernel_size[0] == 1:
-        return functional.linear(cells, layer.weight.flatten(1), layer.bias)
-    grid = cells.movedim(4, 1)
-    is_cpu_float32 = grid.is_cpu and not torch.is_autocast_enabled("cpu")
-    if is_cpu_float32 and torch.backends.mkldnn.is_available():
-        padding = stride = dilation = (1, 1, 1)
-        grid = torch.mkldnn_convolution(
-            grid, layer.weight, layer.bias, padding, stride, dilation, groups=1
-        )
-    else:
-        grid = layer(grid)
-    return grid.movedim(1, 4)
+def apply_mlp(inputs: DeviceArray, layers: Weights) -> DeviceArray:
+    """Apply the linear `layers` in order, with SiLU between them."""
+    for index, layer in enumerate(layers.values()):
+        inputs = apply_linear(apply_silu(inputs) if index else inputs, layer)
+    return inputs
 
 
-class ConvBlock(nn.Module):
-    """A residual block of one or two 3³ convolutions, on (batch, x, y, z, width)."""
-
-    def __init__(self, width: int, embedding_width: int, convolution_count: int = 2) -> None:
-        super().__init__()
-        self.shift = nn.Linear(embedding_width, width)
-        self.first = nn.Conv3d(width, width, 3, padding=1)
-        kernel_size = 3 if convolution_count == 2 else 1
-        second = nn.Conv3d(width, width, kernel_size, padding=kernel_size // 2)
-        self.second = zero_parameters(second)
-        for weight in (self.first.weight, second.weight):
-            weight.data = weight.data.contiguous(memory_format=torch.channels_last_3d)
-
-    def forward(self, cells: Tensor, embedding: Tensor) -> Tensor:
-        shifted = cells + self.shift(embedding)[:, None, None, None]
-        hidden = functional.silu(apply_convolution(self.first, shifted))
-        return cells + apply_convolution(self.second, hidden)
+def specify_conv_block(width: int, embedding_width: int, second_side: int = 1) -> Specs:
+    return {
+        "shift": specify_linear(embedding_width, width),
+        "first": specify_linear(width, width, 1, (3, 3, 3)),
+        "second": specify_linear(width, width, 0, (second_side,) * 3),
+    }
 
 
-class AttentionBlock(nn.Module):
-    """A transformer block on (batch, tokens, width)."""
-
-    def __init__(self, width: int, embedding_width: int) -> None:
-        super().__init__()
-        self.shift = nn.Linear(embedding_width, width)
-        self.norm_attention = nn.LayerNorm(width)
-        self.query_key_value = nn.Linear(width, 3 * width)
-        self.merge = zero_parameters(nn.Linear(width, width))
-        self.mlp = nn.Sequential(
-            nn.LayerNorm(width),
-            nn.Linear(width, 3 * width),
-            nn.SiLU(),
-            zero_parameters(nn.Linear(3 * width, width)),
-        )
-
-    def forward(self, tokens: Tensor, embedding: Tensor) -> Tensor:
-        tokens = tokens + self.shift(embedding)[:, None]
-        heads = self.query_key_value(self.norm_attention(tokens)).unflatten(2, (3, -1, HEAD_WIDTH))
-        query, key, value = heads.permute(2, 0, 3, 1, 4)
-        if tokens.shape[1] >= MIN_FUSED_TOKENS:
-            attended = functional.scaled_dot_product_attention(query, key, value)
-        else:
-            attended = (query @ key.mT * HEAD_WIDTH**-0.5).softmax(-1) @ value
-        tokens = tokens + self.merge(attended.transpose(1, 2).flatten(2))
-        return tokens + self.mlp(tokens)
+def apply_conv_block(cells: DeviceArray, block: Weights, embedding: DeviceArray) -> DeviceArray:
+    """Apply a residual block of two convolutions to (batch, x, y, z, width) `cells`."""
+    shifted = cells + apply_linear(embedding, block["shift"])[:, None, None, None]
+    hidden = apply_silu(apply_convolution(shifted, block["first"]))
+    apply_second = apply_linear if block["second"]["weight"].shape[-1] == 1 else apply_convolution
+    return cells + apply_second(hidden, block["second"])
 
 
-def pool_embedding(embedding: Tensor, sides: Sequence[int], cells: Tensor) -> Tensor:
-    """Return the position `embedding` of a grid with `sides`, averaged onto that of `cells`."""
-    x, y, z = cells.shape[1:4]
-    blocks = embedding.view(x, sides[0] // x, y, sides[1] // y, z, sides[2] // z, -1)
-    return blocks.mean((1, 3, 5))
+def specify_attention_block(width: int, embedding_width: int) -> Specs:
+    return {
+        "shift": specify_linear(embedding_width, width),
+        "norm_attention": specify_norm(width),
+        "query_key_value": specify_linear(width, 3 * width),
+        "merge": specify_linear(width, width, 0),
+        "mlp": {
+            "0": specify_norm(width),
+            "1": specify_linear(width, 3 * width),
+            "3": specify_linear(3 * width, width, 0),
+        },
+    }
 
 
-class GridUNet(nn.Module):
-    """Maps (batch, inputs, *sides) and (batch, conditions) to (batch, outputs, *sides).
+def apply_attention_block(
+    tokens: DeviceArray, block: Weights, embedding: DeviceArray
+) -> DeviceArray:
+    """Apply a transformer block to (batch, n, width) `tokens`."""
+    tokens = tokens + apply_linear(embedding, block["shift"])[:, None]
+    normalized = apply_layer_norm(tokens, block["norm_attention"])
+    heads = apply_linear(normalized, block["query_key_value"])
+    attended = compute_attention(*rearrange(heads, "b n (i h c) -> i b h n c", i=3, c=HEAD_WIDTH))
+    tokens = tokens + apply_linear(rearrange(attended, "b h n c -> b n (h c)"), block["merge"])
+    hidden = apply_linear(apply_layer_norm(tokens, block["mlp"]["0"]), block["mlp"]["1"])
+    return tokens + apply_linear(apply_silu(hidden), block["mlp"]["3"])
+
+
+def add_position(cells: DeviceArray, embedding: DeviceArray) -> DeviceArray:
+    """Add the (x, y, z, width) position `embedding`, averaged onto the grid of `cells`."""
+    _, x, y, z, _ = cells.shape
+    pooled = reduce(embedding, "(x i) (y j) (z k) c -> x y z c", "mean", x=x, y=y, z=z)
+    return cells + get_namespace(cells.device).astype(pooled, cells.dtype)
+
+
+def specify_unet(
+    inputs: int,
+    outputs: int,
+    conditions: int,
+    widths: Sequence[int],
+    blocks: int,
+    sides: Sequence[int],
+) -> Specs:
+    """Specify the weights of `run_unet` for a grid with `sides`, which are multiples of 4.
 
     `widths` are the channel counts at full, half and quarter resolution; the last is a multiple of
-    `HEAD_WIDTH`. `blocks` is the number of attention blocks. `sides` are multiples of 4.
-    An input may also be smaller than `sides` by an integer factor.
+    `HEAD_WIDTH`. `blocks` is the number of attention blocks.
     """
+    fine, middle, coarse = widths
+    embed = specify_linear(conditions, middle), specify_linear(middle, middle)
+    return {
+        "embed": specify_sequence(embed, step=2),
+        "stem": specify_linear(inputs, fine),
+        "encode_fine": specify_conv_block(fine, middle),
+        "down_fine": specify_linear(8 * fine, middle),
+        "middle_position": WeightSpec((*(side // 2 for side in sides), middle), 0.035),
+        "encode_middle": specify_conv_block(middle, middle),
+        "down_middle": specify_linear(8 * middle, coarse),
+        "coarse_position": WeightSpec((math.prod(sides) // 64, 1, coarse), 0.35),
+        "attention": specify_sequence([specify_attention_block(coarse, middle)] * blocks),
+        "norm_coarse": specify_norm(coarse),
+        "up_coarse": specify_linear(coarse, 8 * middle),
+        "decode_middle": specify_conv_block(middle, middle, second_side=3),
+        "norm_middle": specify_norm(middle),
+        "up_middle": specify_linear(middle, 8 * fine),
+        "decode_fine": specify_conv_block(fine, middle),
+        "head": specify_linear(fine, outputs),
+    }
 
-    def __init__(
-        self,
-        inputs: int,
-        outputs: int,
-        conditions: int,
-        widths: Sequence[int],
-        blocks: int,
-        sides: tuple[int, ...] = (SIDE,) * 3,
-    ) -> None:
-        super().__init__()
-        fine, middle, coarse = widths
-        self.sides = sides
-        self.embed = nn.Sequential(
-            nn.Linear(conditions, middle), nn.SiLU(), nn.Linear(middle, middle), nn.SiLU()
-        )
-        self.stem = nn.Linear(inputs, fine)
-        self.encode_fine = ConvBlock(fine, middle, convolution_count=1)
-        self.down_fine = nn.Linear(8 * fine, middle)
-        self.middle_position = nn.Parameter(0.02 * torch.randn(*[n // 2 for n in sides], middle))
-        self.encode_middle = ConvBlock(middle, middle, convolution_count=1)
-        self.down_middle = nn.Linear(8 * middle, coarse)
-        self.coarse_position = nn.Parameter(0.2 * torch.randn(math.prod(sides) // 64, 1, coarse))
-        self.attention = nn.ModuleList(AttentionBlock(coarse, middle) for _ in range(blocks))
-        self.norm_coarse = nn.LayerNorm(coarse)
-        self.up_coarse = nn.Linear(coarse, 8 * middle)
-        self.decode_middle = ConvBlock(middle, middle)
-        self.norm_middle = nn.LayerNorm(middle)
-        self.up_middle = nn.Linear(middle, 8 * fine)
-        self.decode_fine = ConvBlock(fine, middle, convolution_count=1)
-        self.head = nn.Linear(fine, outputs)
 
-    def forward(self, grid: Tensor, conditions: Tensor) -> Tensor:
-        embedding = self.embed(conditions)
-        fine = self.encode_fine(self.stem(grid.movedim(1, 4)), embedding)
-        middle = self.down_fine(merge_blocks(fine))
-        position = pool_embedding(self.middle_position, [n // 2 for n in self.sides], middle)
-        middle = self.encode_middle(middle + position.to(fine.dtype), embedding)
-        coarse = self.down_middle(merge_blocks(middle))
-        position = pool_embedding(self.coarse_position, [n // 4 for n in self.sides], coarse)
-        tokens = (coarse + position).flatten(1, 3)
-        for block in self.attention:
-            tokens = block(tokens, embedding)
-        coarse = self.norm_coarse(tokens).view_as(coarse)
-        middle = self.decode_middle(middle + split_blocks(self.up_coarse(coarse)), embedding)
-        upsampled = split_blocks(self.up_middle(self.norm_middle(middle)))
-        fine = self.decode_fine(fine + upsampled, embedding)
-        return self.head(fine).movedim(4, 1)
+def run_unet(cells: DeviceArray, weights: Weights, conditions: DeviceArray) -> DeviceArray:
+    """Map (batch, x, y, z, inputs) and (batch, conditions) to (batch, x, y, z, outputs).
+
+    The grid may be smaller than the specified one by an integer factor.
+    """
+    embedding = apply_silu(apply_mlp(conditions, weights["embed"]))
+    fine = apply_conv_block(apply_linear(cells, weights["stem"]), weights["encode_fine"], embedding)
+    position = weights["middle_position"]
+    middle = add_position(apply_linear(merge_blocks(fine), weights["down_fine"]), position)
+    middle = apply_conv_block(middle, weights["encode_middle"], embedding)
+    position = weights["coarse_position"].reshape(*(side // 2 for side in position.shape[:3]), -1)
+    coarse = add_position(apply_linear(merge_blocks(middle), weights["down_middle"]), position)
+    tokens = coarse.reshape(len(coarse), -1, coarse.shape[4])
+    for block in weights["attention"].values():
+        tokens = apply_attention_block(tokens, block, embedding)
+    coarse = apply_layer_norm(tokens, weights["norm_coarse"]).reshape(coarse.shape)
+    middle = middle + split_blocks(apply_linear(coarse, weights["up_coarse"]))
+    middle = apply_conv_block(middle, weights["decode_middle"], embedding)
+    middle = apply_layer_norm(middle, weights["norm_middle"])
+    fine = fine + split_blocks(apply_linear(middle, weights["up_middle"]))
+    return apply_linear(apply_conv_block(fine, weights["decode_fine"], embedding), weights["head"])

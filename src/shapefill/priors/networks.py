@@ -1,43 +1,45 @@
-"""Conversion between a prior's arrays and its torch network."""
+"""Conversion between a prior's arrays and its network."""
 
 from collections.abc import Callable
 
-import torch
-from torch import nn
+import numpy as np
 
 from shapefill.errors import InputError
 from shapefill.geometry.arrays import Array
+from shapefill.models.devices import select_device, to_numpy
+from shapefill.models.network import Network, flatten_tree
 from shapefill.priors.base import Prior
 from shapefill.priors.storage import WEIGHT_PREFIX
 
 
-def export_weights(network: nn.Module) -> dict[str, Array]:
+def export_weights(network: Network) -> dict[str, Array]:
     """Return the weights of `network` as a prior stores them, in float16."""
-    weights = network.state_dict().items()
-    return {WEIGHT_PREFIX + name: weight.half().cpu().numpy() for name, weight in weights}
+    weights = flatten_tree(network.weights, WEIGHT_PREFIX).items()
+    with np.errstate(over="ignore"):  # training reports weights that are not finite
+        return {name: to_numpy(weight).astype(np.float16) for name, weight in weights}
 
 
-def build_network[Network: nn.Module](prior: Prior, factory: Callable[..., Network]) -> Network:
-    """Return a new float32 `factory(**prior.architecture)` with the prior's weights."""
-    weights = {
-        name.removeprefix(WEIGHT_PREFIX): torch.from_numpy(array)
+def read_weights(prior: Prior, factory: Callable[..., Network]) -> dict[str, Array]:
+    """Return the prior's weights by name, which must suit `factory(**prior.architecture)`."""
+    arrays = {
+        name.removeprefix(WEIGHT_PREFIX): array
         for name, array in prior.arrays.items()
         if name.startswith(WEIGHT_PREFIX)
     }
+    message = f"{prior.name}: the weights do not match the architecture"
     try:
-        with torch.random.fork_rng(devices=[]):  # initialization advances the global generator
-            network = factory(**prior.architecture).float()
-        network.load_state_dict(weights)
-    except (TypeError, ValueError, RuntimeError) as error:
-        raise InputError(f"{prior.name}: the weights do not match the architecture") from error
-    return network
+        specs = flatten_tree(factory(**prior.architecture).specify_weights())
+    except (TypeError, ValueError, ZeroDivisionError) as error:
+        raise InputError(message) from error
+    if {name: specs[name].shape for name in specs} != {name: arrays[name].shape for name in arrays}:
+        raise InputError(message)
+    return arrays
 
 
-def get_network[Network: nn.Module](
-    prior: Prior, factory: Callable[..., Network], device: torch.device
-) -> Network:
-    """Return the prior's cached network for inference on `device`."""
-    key = (factory, device)
+def get_network[T: Network](prior: Prior, factory: Callable[..., T], device_name: str) -> T:
+    """Return the prior's cached network for inference on the device `device_name`."""
+    key = factory, select_device(device_name)
     if key not in prior.cache:
-        prior.cache[key] = build_network(prior, factory).to(device).eval().requires_grad_(False)
+        arrays = read_weights(prior, factory)
+        prior.cache[key] = factory(**prior.architecture).load_weights(arrays, key[1])
     return prior.cache[key]

@@ -13,7 +13,7 @@ from torch import Tensor, distributed, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from shapefill.geometry.arrays import Array
-from shapefill.models.devices import select_device
+from shapefill.models.devices import select_torch_device
 
 COLLECTIVE_TIMEOUT = timedelta(hours=6)  # the other ranks wait while rank 0 aligns the shapes
 
@@ -81,12 +81,14 @@ def select_backend(device: torch.device) -> str:
 @contextmanager
 def initialize_distributed(device_name: str) -> Iterator[DistributedContext]:
     """Yield this process's context. Under torchrun, "cuda" is the GPU of its local rank."""
-    device = select_device(device_name)
     if "TORCHELASTIC_RUN_ID" not in os.environ or int(os.environ["WORLD_SIZE"]) == 1:
-        yield DistributedContext(device)
+        yield DistributedContext(select_torch_device(device_name))
         return
-    if device == torch.device("cuda"):
-        device = select_device(f"cuda:{os.environ['LOCAL_RANK']}")
+    # Resolved first, because the device test would allocate on GPU 0 in every process.
+    if device_name in ("auto", "cuda") and torch.cuda.is_available():
+        device_name = f"cuda:{os.environ['LOCAL_RANK']}"
+    device = select_torch_device(device_name)
+    if device.type == "cuda":
         torch.cuda.set_device(device)
     distributed.init_process_group(select_backend(device), timeout=COLLECTIVE_TIMEOUT)
     try:

@@ -2,20 +2,21 @@
 
 import numpy as np
 import pytest
-import torch
 from object_scans import SENSOR, sample_box_view
 from scipy.spatial.transform import Rotation
 
 from shapefill.completion.options import Options
 from shapefill.completion.preprocessing import normalize_cloud
 from shapefill.geometry.shape import Shape
+from shapefill.models.network import flatten_tree
+from shapefill.priors.volume.inference import occupancy
 from shapefill.priors.volume.inference.frames import MIRRORS, UP_ROTATIONS, find_dominant_axes
 from shapefill.priors.volume.inference.posterior import infer_means, permute_grid
 from shapefill.priors.volume.inference.viewpoint import estimate_sensor
 from shapefill.priors.volume.model.denoiser import VolumeDenoiser
 from shapefill.priors.volume.model.encoding import build_voxel_centers
 
-CENTERS = build_voxel_centers(32).numpy()
+CENTERS = build_voxel_centers(32)
 
 
 def rasterize_box(rotation, center=(0, 0, 0)):
@@ -39,11 +40,18 @@ def test_dominant_axes_are_those_of_a_box(vector, keep_z):
 
 
 @pytest.mark.parametrize(("up", "hypothesis_count"), [("z", 0), (None, len(UP_ROTATIONS))])
-def test_large_network_runs_once_at_full_size_in_an_upright_frame(up, hypothesis_count):
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(0)
-        network, sizes = VolumeDenoiser(64, (8, 8, 32), 0), []
-    network.register_forward_pre_hook(lambda _, inputs: sizes.extend(map(len, inputs[0])))
+def test_large_network_runs_once_at_full_size_in_an_upright_frame(
+    up, hypothesis_count, monkeypatch
+):
+    network, sizes, run_network = VolumeDenoiser(64, (8, 8, 32), 0), [], occupancy.run_network
+    specs = flatten_tree(network.specify_weights())
+    network.load_weights({name: np.full(spec.shape, 0.01) for name, spec in specs.items()}, "cpu")
+
+    def record_sizes(network, features, *inputs):
+        sizes.extend(map(len, features))
+        return run_network(network, features, *inputs)
+
+    monkeypatch.setattr(occupancy, "run_network", record_sizes)
     points = sample_box_view()
     ((_, mean),) = infer_means(network, [normalize_cloud(points, Shape(points), Options(up=up))])
     assert sizes == [32] * (2 + hypothesis_count) + [64]

@@ -14,8 +14,10 @@ from shapefill.priors.registry import load_prior
 from shapefill.priors.volume.model.denoiser import VolumeDenoiser
 from shapefill.priors.volume.training import store, train
 from shapefill.priors.volume.training.carving import Resolution, SpaceCarver
+from shapefill.priors.volume.training.initialization import add_view_inputs, sample_initial_weights
 from shapefill.training.state import TrainingState
 from shapefill.training.trainer import Trainer
+from shapefill.training.weights import load_parameters
 
 pytestmark = pytest.mark.slow
 
@@ -63,20 +65,24 @@ def test_label_maps_fine_tune_general_by_default(tmp_path, clock):
     assert prior.arrays[name] == pytest.approx(general.arrays[name], abs=1e-6)
     assert "Also those of general" in prior.card["terms"]
     assert prior.card["quality"]["held_back_cd"] < 100
+    assert not torch.backends.cudnn.benchmark
+
+
+def create_network(grid_size):
+    network = VolumeDenoiser(grid_size, (8, 8, 32), 0, has_view_inputs=True)
+    arrays = sample_initial_weights(network, np.random.default_rng(0))
+    return load_parameters(network, arrays, torch.device("cpu"))
 
 
 def test_added_view_inputs_leave_the_outputs_unchanged():
-    network = VolumeDenoiser(16, (8, 8, 32), 0)
-    inputs = (
-        torch.rand(1, 16, 16, 16, 11),
-        torch.rand(1, 16, 16, 16),
-        torch.ones(1),
-        torch.ones(1, 6),
-    )
-    expected = network(*inputs).logits
-    network.add_view_inputs()
-    torch.testing.assert_close(network(*inputs).logits, expected)
-    VolumeDenoiser(16, (8, 8, 32), 0, has_view_inputs=True).load_state_dict(network.state_dict())
+    old, new = (VolumeDenoiser(16, (8, 8, 32), 0, has_views) for has_views in (False, True))
+    rng = np.random.default_rng(0)
+    arrays = sample_initial_weights(old, rng)
+    shapes = (1, 16, 16, 16, 11), (1, 16, 16, 16), (1,), (1, 6)
+    inputs = [rng.random(shape, np.float32) for shape in shapes]
+    expected = old.load_weights(arrays, "cpu")(*inputs).logits
+    actual = new.load_weights(add_view_inputs(arrays), "cpu")(*inputs).logits
+    np.testing.assert_allclose(actual, expected, atol=1e-5)
 
 
 def test_training_reduces_the_loss_on_other_batches():
@@ -86,8 +92,9 @@ def test_training_reduces_the_loss_on_other_batches():
     )
     shapes = store.ShapeStore(tensors, np.ones(1), np.ones(1, bool), np.ones((1, 3)), 1)
     torch.manual_seed(0)
-    state = TrainingState(VolumeDenoiser(16, (8, 8, 32), 0, has_view_inputs=True), peak_rate=0.02)
-    compute_loss = train.create_loss_function(state.network, shapes, 4, Trainer(1))
+    network = create_network(16)
+    state = TrainingState(network.weights, peak_rate=0.02)
+    compute_loss = train.create_loss_function(network, shapes, 4, Trainer(1))
     state.statistics.steps, losses = 100, []  # past the warmup
     for _ in range(24):
         state.update_weights(loss := compute_loss())
@@ -96,9 +103,14 @@ def test_training_reduces_the_loss_on_other_batches():
 
 
 @pytest.mark.parametrize(("grid_size", "expected"), [(32, [32]), (64, [64, 32])])
-def test_large_network_also_trains_on_its_framing_grid(grid_size, expected):
-    network, sizes = VolumeDenoiser(grid_size, (8, 8, 32), 0), []
-    network.register_forward_pre_hook(lambda _, inputs: sizes.append(inputs[0].shape[1]))
+def test_large_network_also_trains_on_its_framing_grid(grid_size, expected, monkeypatch):
+    network, sizes, compute_total_loss = create_network(grid_size), [], train.compute_total_loss
+
+    def record_size(prediction, batch):
+        sizes.append(prediction.logits.shape[1])
+        return compute_total_loss(prediction, batch)
+
+    monkeypatch.setattr(train, "compute_total_loss", record_size)
     carver = SpaceCarver(Resolution(16), torch.device("cpu"))
     box = trimesh.creation.box()
     tensors = carver.convert_meshes([Shape(box.vertices, box.faces)])
@@ -110,4 +122,4 @@ def test_large_network_also_trains_on_its_framing_grid(grid_size, expected):
     loss = train.create_loss_function(network, shapes._replace(tensors=tensors), 4, Trainer(1))()
     loss.backward()
     assert sizes == expected and network.framing_grid_size == 32
-    assert network.unet.coarse_position.grad.abs().sum(2).all()
+    assert network.weights["unet"]["coarse_position"].grad.abs().sum(2).all()

@@ -11,7 +11,6 @@ from shapefill.completion.result import Completion
 from shapefill.errors import InputError, NoFit
 from shapefill.geometry.shape import Shape
 from shapefill.meshing.pipeline import extract_solid_surface
-from shapefill.models.devices import select_device
 from shapefill.priors.base import PriorBackend
 from shapefill.priors.networks import get_network
 from shapefill.priors.volume.config import VolumePrior
@@ -45,7 +44,7 @@ class VolumeBackend(PriorBackend):
     ) -> list[Completion]:
         """Return the posterior mean of each of `clouds` as a solid, with the requested samples."""
         prior, rng = self.prior, np.random.default_rng(options.seed)
-        network = get_network(prior, VolumeDenoiser, select_device(options.device))
+        network = get_network(prior, VolumeDenoiser, options.device)
         options.progress("completing", 0.2)
         completions = []
         for cloud, mean in infer_means(network, clouds):
@@ -61,7 +60,7 @@ class VolumeBackend(PriorBackend):
         self, count: int, seed: int, device: str, progress: Progress
     ) -> list[Shape]:
         """Return `count` closed meshes inside [-1, 1]³, with +Z up."""
-        network = get_network(self.prior, VolumeDenoiser, select_device(device))
+        network = get_network(self.prior, VolumeDenoiser, device)
         frame = GridFrame(np.eye(4), is_fitted=True, is_upright=True)
         rng, meshes = np.random.default_rng(seed), []
         for index in range(count):

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from shapefill.diffusion.schedule import TIME_FEATURE_COUNT, compute_scales, embed_time
 from shapefill.geometry.arrays import Array, Points
-from shapefill.models.unet import GridUNet
+from shapefill.models.unet_modules import GridUNet
 from shapefill.priors.octree.model.box import SCAN_FEATURE_COUNT, Box, compute_scan_features
 
 LOGIT_GAIN = 3

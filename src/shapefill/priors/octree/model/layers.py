@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from shapefill.models.unet import zero_parameters
+from shapefill.models.unet_modules import zero_parameters
 from shapefill.priors.octree.model.tree import EDGE_TYPE_COUNT, Edges, Octree
 
 

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from shapefill.geometry.arrays import Array, Points
-from shapefill.models.devices import autocast, select_device
-from shapefill.priors.networks import get_network
+from shapefill.models.devices import autocast
+from shapefill.models.devices import select_torch_device as select_device
+from shapefill.priors.network_modules import get_network
 from shapefill.priors.octree.config import OctreePrior
 from shapefill.priors.octree.model.box import Box
 from shapefill.priors.octree.model.coarse import (

@@ -14,7 +14,7 @@ from shapefill.geometry.arrays import Points
 from shapefill.geometry.surfaces import compute_part_sdfs
 from shapefill.geometry.transforms import build_similarity
 from shapefill.priors.base import Prior
-from shapefill.priors.networks import build_network, export_weights
+from shapefill.priors.network_modules import build_network, export_weights
 from shapefill.priors.octree.calibration import calibrate_prior
 from shapefill.priors.octree.config import Calibration, OctreeMetadata, OctreePrior
 from shapefill.priors.octree.model.box import LATENT_DEPTH, Box

@@ -8,8 +8,8 @@ from shapefill.completion.preprocessing import PreprocessedScan
 from shapefill.completion.result import Completion
 from shapefill.geometry.shape import Shape
 from shapefill.geometry.transforms import transform_points
-from shapefill.models.devices import select_device
-from shapefill.priors.networks import get_network
+from shapefill.models.devices import select_torch_device as select_device
+from shapefill.priors.network_modules import get_network
 from shapefill.priors.points.config import PointsPrior
 from shapefill.priors.points.inference.ensemble import SampleEnsemble
 from shapefill.priors.points.inference.pose import refine_pose

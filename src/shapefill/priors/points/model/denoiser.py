@@ -12,7 +12,13 @@ import torch
 from torch import Tensor, nn
 
 from shapefill.models.devices import autocast
-from shapefill.models.unet import SIDE, GridUNet, depth_to_space, space_to_depth, zero_parameters
+from shapefill.models.unet_modules import (
+    SIDE,
+    GridUNet,
+    depth_to_space,
+    space_to_depth,
+    zero_parameters,
+)
 from shapefill.priors.points.model.grid import (
     GRID_SIZE,
     compute_posterior_means,

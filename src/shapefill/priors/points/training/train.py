@@ -10,7 +10,7 @@ import torch
 from shapefill.geometry.arrays import Points
 from shapefill.geometry.transforms import normalize_points
 from shapefill.priors.base import Prior
-from shapefill.priors.networks import build_network, export_weights
+from shapefill.priors.network_modules import build_network, export_weights
 from shapefill.priors.points.calibration import calibrate_prior
 from shapefill.priors.points.config import PointsMetadata, PointsPrior, UncertaintyCalibration
 from shapefill.priors.points.inference.posterior import UNCERTAINTY_FEATURE_COUNT

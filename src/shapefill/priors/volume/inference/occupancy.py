@@ -1,21 +1,20 @@
-"""Calls of the network on scans, with NumPy inputs and outputs."""
+"""Calls of the network on scans. Only the network runs on its device; the rest is NumPy."""
 
 from collections.abc import Sequence
 from itertools import batched
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from scipy import ndimage
-from torch import Tensor
+from scipy.special import expit
 
 from shapefill.completion.preprocessing import NormalizedCloud
 from shapefill.diffusion.solver import Denoiser
 from shapefill.geometry.arrays import Array, Points
 from shapefill.geometry.transforms import get_scale, transform_points
-from shapefill.models.devices import autocast
+from shapefill.models.devices import to_device, to_numpy
 from shapefill.priors.volume.inference.frames import GridFrame
-from shapefill.priors.volume.model.denoiser import VolumeDenoiser
+from shapefill.priors.volume.model.denoiser import Prediction, VolumeDenoiser
 from shapefill.priors.volume.model.encoding import (
     COVERAGE_WIDTH,
     build_voxel_centers,
@@ -52,7 +51,7 @@ class Occupancy(NamedTuple):
 def sample_views(cloud: NormalizedCloud, frame: GridFrame, grid_size: int) -> list[Array]:
     """Return the (views, n³) arguments of `encode_views` for the cloud's depth views."""
     to_scan = np.linalg.inv(frame.to_grid @ cloud.frame)
-    centers = transform_points(to_scan, build_voxel_centers(grid_size).view(-1, 3).numpy())
+    centers = transform_points(to_scan, build_voxel_centers(grid_size).reshape(-1, 3))
     voxel_size, rows = 2 / grid_size * get_scale(to_scan), []
     for view in cloud.views:
         pixels, is_inside, clearances = view.sample_rays(centers)
@@ -65,12 +64,11 @@ def sample_views(cloud: NormalizedCloud, frame: GridFrame, grid_size: int) -> li
 
 def encode_cloud(
     network: VolumeDenoiser, cloud: NormalizedCloud | None, frame: GridFrame, grid_size: int
-) -> tuple[Tensor, Tensor]:
+) -> tuple[Array, Array]:
     """Return the features and the flags of a batch of one. With no `cloud`, the scan is empty."""
-    device = network.unet.stem.weight.device
 
-    def to_batch(values: object) -> Tensor:
-        return torch.as_tensor(np.asarray(values), dtype=torch.float32, device=device)[None]
+    def to_batch(values: object) -> Array:
+        return np.asarray(values, np.float32)[None]
 
     points = np.empty((0, 3)) if cloud is None else cloud.points[:MAX_SCAN_POINTS]
     sensor, views = (cloud.hints.sensor, cloud.views) if cloud else (None, ())
@@ -80,7 +78,7 @@ def encode_cloud(
         view_features = encode_views(clearances, coverage, is_inside > 0)
     heights = np.full(grid_size**3, np.inf)
     if cloud and cloud.support_plane:
-        centers = build_voxel_centers(grid_size).view(-1, 3).numpy()
+        centers = build_voxel_centers(grid_size).reshape(-1, 3)
         heights = cloud.support_plane.transform(frame.to_grid).compute_heights(centers)
     scan = to_batch(transform_points(frame.to_grid, points))
     position = transform_points(frame.to_grid, np.ones((1, 3)) if sensor is None else sensor)[0]
@@ -94,7 +92,12 @@ def encode_cloud(
     return features, to_batch(flags)
 
 
-@torch.inference_mode()
+def run_network(network: VolumeDenoiser, *inputs: Array) -> Prediction:
+    """Call `network` with NumPy inputs and outputs."""
+    outputs = network(*(to_device(array, network.device) for array in inputs))
+    return Prediction(*map(to_numpy, outputs))
+
+
 def predict_means(
     network: VolumeDenoiser,
     clouds: Sequence[NormalizedCloud],
@@ -105,12 +108,10 @@ def predict_means(
     batch_size, predictions = max(MAX_BATCH_VOXELS // grid_size**3, 1), list[Occupancy]()
     for batch in batched(zip(clouds, frames, strict=True), batch_size, strict=False):
         encoded = [encode_cloud(network, cloud, frame, grid_size) for cloud, frame in batch]
-        features, flags = map(torch.cat, zip(*encoded, strict=True))
-        noisy, sigma = features.new_zeros(features.shape[:4]), flags.new_zeros(len(batch))
-        with autocast(features.device):
-            logits, log_quantile, *directions = network(features, noisy, sigma, flags)
-        outputs = logits.sigmoid(), (log_quantile.exp() - 0.25).clamp(min=0.01), *directions
-        arrays = [output.cpu().numpy() for output in outputs]
+        features, flags = map(np.concatenate, zip(*encoded, strict=True))
+        noisy, sigma = np.zeros_like(features[..., 0]), np.zeros(len(batch))
+        logits, log_quantile, *directions = run_network(network, features, noisy, sigma, flags)
+        arrays = expit(logits), (np.exp(log_quantile) - 0.25).clip(min=0.01), *directions
         predictions += map(Occupancy, [frame for _, frame in batch], *arrays, strict=True)
     return predictions
 
@@ -120,9 +121,4 @@ def create_denoiser(
 ) -> Denoiser:
     """Return the denoiser of (1, n, n, n) grids of 2 × occupancy, conditioned on `cloud`."""
     features, flags = encode_cloud(network, cloud, frame, network.grid_size)
-
-    def denoise(noisy: Tensor, sigma: Tensor) -> Tensor:
-        with torch.inference_mode(), autocast(features.device):
-            return 2 * network(features, noisy, sigma, flags).logits.sigmoid()
-
-    return denoise
+    return lambda *inputs: 2 * expit(run_network(network, features, *inputs, flags).logits)

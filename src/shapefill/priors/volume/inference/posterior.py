@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-import torch
 from numpy.random import Generator
 from scipy import ndimage
 from scipy.special import softmax
@@ -164,6 +163,5 @@ def sample_occupancy(
     scale = get_sigma_scale(network.grid_size)
     sigmas = build_karras_sigmas(SAMPLE_STEPS, MAX_SIGMA * scale, MIN_SIGMA * scale)
     noise = rng.standard_normal((1, *(network.grid_size,) * 3))
-    noisy = torch.from_numpy(2 * mean + float(sigmas[0]) * noise).to(network.unet.stem.weight)
-    sample = sample_dpmpp_2m(create_denoiser(network, cloud, frame), noisy, sigmas)
-    return sample[0].cpu().numpy() / 2
+    noisy = (2 * mean + sigmas[0] * noise).astype(np.float32)
+    return sample_dpmpp_2m(create_denoiser(network, cloud, frame), noisy, sigmas)[0] / 2

@@ -16,7 +16,7 @@ MIN_HALF_SIZE = 0.6
 
 
 class Batch(NamedTuple):
-    """`features`, `flags` and `sigma` are as `VolumeDenoiser.forward` takes them."""
+    """`features`, `flags` and `sigma` are as `VolumeDenoiser` takes them."""
 
     features: Tensor
     flags: Tensor

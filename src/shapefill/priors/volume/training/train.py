@@ -9,21 +9,22 @@ from numpy.random import Generator
 from torch import Tensor
 
 from shapefill.geometry.transforms import normalize_points
-from shapefill.models.devices import autocast
 from shapefill.priors.base import Prior
-from shapefill.priors.networks import build_network, export_weights
+from shapefill.priors.networks import export_weights, read_weights
 from shapefill.priors.volume.calibration import calibrate_prior
 from shapefill.priors.volume.config import VolumeMetadata, VolumePrior
 from shapefill.priors.volume.model.denoiser import REFERENCE_GRID_SIZE, VolumeDenoiser
 from shapefill.priors.volume.training.batches import Batch, build_batch
 from shapefill.priors.volume.training.carving import Resolution
 from shapefill.priors.volume.training.distribution import BatchParameters, BatchSampler, TaskMix
+from shapefill.priors.volume.training.initialization import add_view_inputs, sample_initial_weights
 from shapefill.priors.volume.training.losses import compute_total_loss, sample_noisy_input
 from shapefill.priors.volume.training.store import ShapeStore, build_store
 from shapefill.training.collection import split_train_validation
 from shapefill.training.dataset import TrainingSet
 from shapefill.training.distributed import LossFunction
 from shapefill.training.trainer import Trainer
+from shapefill.training.weights import load_parameters
 
 SINGLE_GRID_MIX = TaskMix(fitted_frame=0.7, known_up=0.6, noisy_input=0.15)
 FRAMING_GRID_MIX = TaskMix(fitted_frame=0.5, known_up=0.35, noisy_input=0)
@@ -51,21 +52,23 @@ def train_prior(
     calibration_seconds = float(np.clip(CALIBRATION_FRACTION * budget, *CALIBRATION_SECONDS))
     sizes = start.architecture if start else select_sizes(settings)
     architecture: dict[str, Any] = sizes | {"has_view_inputs": True}
-    network = build_network(start, VolumeDenoiser) if start else VolumeDenoiser(**architecture)
-    network.add_view_inputs()
-    network.to(trainer.device)
-    torch.backends.cudnn.benchmark = True  # every batch has the same size
+    network, rng = VolumeDenoiser(**architecture), np.random.default_rng(trainer.seed)
+    arrays = read_weights(start, VolumeDenoiser) if start else sample_initial_weights(network, rng)
+    if start and not sizes.get("has_view_inputs"):
+        arrays = add_view_inputs(arrays)
+    load_parameters(network, arrays, trainer.device)
 
     clouds = [normalize_points(cloud) for cloud in dataset.get_aligned_clouds()]
     training, validation = split_train_validation(clouds, dataset.compute_weights(), trainer.seed)
     fraction, resolution = settings.get("procedural_fraction", 0), Resolution(network.grid_size)
     store = build_store(dataset, training, fraction, resolution, STORE_FRACTION * budget, trainer)
 
-    batch_size, learning_rate = CPU_SETTINGS if trainer.device.type == "cpu" else GPU_SETTINGS
+    batch_size, rate = CPU_SETTINGS if trainer.device.type == "cpu" else GPU_SETTINGS
     compute_loss = create_loss_function(network, store, batch_size, trainer)
     remaining = trainer.get_remaining_seconds()
     seconds = max(remaining - CALIBRATION_RESERVE * calibration_seconds - 2, remaining / 4)
-    step_count = trainer.fit_network("training", network, compute_loss, seconds, learning_rate)
+    with torch.backends.cudnn.flags(enabled=True, benchmark=True):  # every batch has the same size
+        step_count = trainer.fit_network("training", network.weights, compute_loss, seconds, rate)
 
     prior = Prior("new", "volume", architecture, VolumeMetadata(), {}, export_weights(network))
     meshes = [dataset.build_aligned_mesh(index) for index in validation]
@@ -100,9 +103,7 @@ def create_loss_function(
 
     def compute_grid_loss(grid_size: int, mix: TaskMix) -> Tensor:
         batch = simulate_batch(store, grid_size, batch_size, mix, trainer.rng)
-        noisy = sample_noisy_input(batch)
-        with autocast(trainer.device):
-            prediction = network(batch.features, noisy, batch.sigma, batch.flags)
+        prediction = network(batch.features, sample_noisy_input(batch), batch.sigma, batch.flags)
         return compute_total_loss(prediction, batch)
 
     def compute_loss() -> Tensor:
