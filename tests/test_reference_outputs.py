@@ -9,11 +9,9 @@ import tempfile
 from fnmatch import fnmatch
 from functools import cache
 from pathlib import Path
-from unittest.mock import patch
 
 import numpy as np
 import pytest
-import torch
 import trimesh
 from scipy.spatial import KDTree
 
@@ -93,16 +91,10 @@ CASES = {
 }
 
 
-def compute_output(name, directory):
-    """Run a case in float32. A CPU with bfloat16 would move points by up to 0.8% of the size."""
-    with patch("shapefill.models.devices.select_compute_dtype", return_value=torch.float32):
-        return CASES[name](directory)
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_output_matches_reference(name, tmp_path):
-    actual = compute_output(name, tmp_path)
+    actual = CASES[name](tmp_path)
     with np.load(REFERENCE_PATH) as references:
         expected, expected_count = references[name], references[f"{name}.count"]
     tolerance = TOLERANCE_BY_CASE.get(name, TOLERANCE)
@@ -118,7 +110,7 @@ def record_references(patterns):
         if not any(fnmatch(name, pattern) for pattern in patterns):
             continue
         with tempfile.TemporaryDirectory() as directory:
-            output = compute_output(name, Path(directory))
+            output = CASES[name](Path(directory))
         indices = np.linspace(0, len(output) - 1, STORED_POINT_COUNT).astype(int)
         references |= {name: output[indices].astype(np.float32), f"{name}.count": len(output)}
     np.savez_compressed(REFERENCE_PATH, **references)

@@ -23,7 +23,7 @@ from shapefill.geometry.transforms import (
 )
 from shapefill.io.files import list_shape_files, read_shape
 from shapefill.io.registry import get_stem
-from shapefill.priors.network_modules import export_weights
+from shapefill.priors.networks import export_weights
 from shapefill.priors.octree.calibration import calibrate_prior
 from shapefill.priors.octree.config import OctreePrior
 from shapefill.priors.octree.inference.registration import get_templates
@@ -77,15 +77,16 @@ def align_to_templates(examples: SpineExampleGenerator, prior: OctreePrior) -> l
 
 def fit_stages(networks: OctreeNetworks, examples: SpineExampleGenerator, trainer: Trainer) -> int:
     """Train the coarse stage and then the fine one. Return the coarse step count."""
-    rng, device, coarse = trainer.rng, trainer.device, networks.coarse
+    rng, device, coarse = trainer.rng, trainer.device, networks.weights["coarse"]
     sample_example = partial(losses.sample_coarse_example, examples)
     batches = iterate_batches(sample_example, BATCH_SIZE, rng, device)
     coarse_loss = partial(losses.compute_coarse_loss, coarse, batches, rng)
     step_count = trainer.fit_network("coarse", coarse, coarse_loss, COARSE_SECONDS, COARSE_RATE)
-    networks.vae.requires_grad_(False)
-    fine_loss = partial(losses.compute_fine_loss, networks, examples, device)
-    trainer.fit_network("fine", networks.fine, fine_loss, FINE_SECONDS, FINE_RATE)
-    networks.eval().requires_grad_(False)
+    networks.weights.requires_grad_(False)
+    fine = networks.weights["fine"].requires_grad_()
+    fine_loss = partial(losses.compute_fine_loss, networks, examples)
+    trainer.fit_network("fine", fine, fine_loss, FINE_SECONDS, FINE_RATE)
+    fine.requires_grad_(False)
     return step_count
 
 
@@ -93,7 +94,7 @@ def main() -> None:
     start, output = load_prior(sys.argv[1]), Path(sys.argv[3])
     paths, trainer = list_shape_files([sys.argv[2]]), Trainer(COARSE_SECONDS + FINE_SECONDS)
     architecture = start.architecture | {"has_quantile_head": True}
-    networks = initialize_networks(architecture, start)
+    networks = initialize_networks(architecture, start, trainer)
     spines = fit_box(align_spines(list(map(load_spine, paths))), 0)[0]
     examples = SpineExampleGenerator(spines, networks.box, networks.labels, True, trainer.rng)
     by_subject = dict(zip(map(get_stem, paths), align_to_templates(examples, start), strict=True))

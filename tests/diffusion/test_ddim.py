@@ -1,12 +1,12 @@
 """DDIM on a Gaussian prior, whose denoiser is known exactly."""
 
+import numpy as np
 import pytest
-import torch
 
 from shapefill.diffusion.schedule import compute_scales, sample_ddim
 
 MEAN, STD = 2.0, 0.5
-NOISE = torch.randn(4000, generator=torch.Generator().manual_seed(0))
+NOISE = np.random.default_rng(0).standard_normal(4000)
 
 
 def denoise_gaussian(noisy, t):
@@ -20,4 +20,4 @@ def test_many_steps_sample_the_distribution():
 
 
 def test_one_step_returns_the_mean():
-    assert (sample_ddim(denoise_gaussian, NOISE, 1) - MEAN).abs().max() < 0.01
+    assert abs(sample_ddim(denoise_gaussian, NOISE, 1) - MEAN).max() < 0.01

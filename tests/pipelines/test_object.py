@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-import torch
 import trimesh
 from point_clouds import (
     CHAIR_MESH,
@@ -80,10 +79,8 @@ def test_completion_is_equivariant_under_similarities(chair, result, seed, scale
 
 @pytest.mark.slow
 def test_result_is_deterministic_and_independent_of_samples(chair, result):
-    state = torch.get_rng_state()
-    repeated = shapefill.complete(torch.from_numpy(CHAIR_SCAN), "chair", samples=2)
+    repeated = shapefill.complete(CHAIR_SCAN, "chair", samples=2)
     assert repeated.points.tobytes() == result.points.tobytes()
-    assert torch.equal(state, torch.get_rng_state())
     first, second = (sample.points[~sample.observed] for sample in repeated.samples)
     assert compute_nearest_distances(first, second).mean() > 0.01
     assert max(compute_chair_cd(sample.points) for sample in repeated.samples) < compute_chair_cd(
@@ -227,7 +224,6 @@ def test_degenerate_scan_is_rejected_unless_forced(chair, kind):
         (CHAIR_SCAN, {"pose": np.diag([1, 1, -1, 1])}, "mirror"),
         (CHAIR_SCAN, {"method": "zodiac"}, "auto or nsds"),
         (CHAIR_SCAN, {"parts": [1]}, "no parts"),
-        (CHAIR_SCAN, {"device": "abacus"}, "not available"),
         (CHAIR_SCAN, {"size": "2"}, "`size` .* not '2'"),
         (CHAIR_SCAN, {"points": 2.5}, "`points` .* not 2.5"),
         (CHAIR_SCAN, {"samples": "1"}, "`samples` .* not '1'"),

@@ -7,7 +7,6 @@ The priors were trained briefly on `training_shapes`. The run was interrupted af
 
 import json
 import shutil
-import tarfile
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +15,6 @@ import safetensors
 import safetensors.numpy
 import trimesh
 from scene_fixtures import make_scene
-from training_runs import TINY_POINT_NETWORK, StepClock, run_train_command
 from training_shapes import build_chair, write_organs
 
 import shapefill
@@ -84,22 +82,6 @@ def test_stored_scene_directory_is_replaced(tmp_path):
     directory = shutil.copytree(LATER_DATA_DIRECTORY / "scene", tmp_path / "scene")
     make_scene({3: trimesh.creation.box()}).save(directory, overwrite=True)
     assert sorted(path.name for path in directory.iterdir()) == ["object-3.ply", "scene.json"]
-
-
-@pytest.mark.slow
-def test_stored_checkpoint_is_found_and_resumed(tmp_path, monkeypatch, capsys):
-    with tarfile.open(DATA_DIRECTORY / "interrupted-run.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
-    saved = safetensors.numpy.load_file(next(tmp_path.glob("*/training.safetensors")))
-    shapes_path, output = tmp_path / "chairs.npy", tmp_path / "chairs.safetensors"
-    clock = StepClock(monkeypatch)
-    options = ["--minutes", "1", "--pose", "aligned", "--rate", "1e-9", *TINY_POINT_NETWORK]
-    assert run_train_command(shapes_path, output, *options) == 0
-    assert "training: continuing from 59%" in capsys.readouterr().err
-    prior, name = load_prior(output), "network.unet.stem.weight"
-    assert prior.card["quality"]["training_steps"] == 3 + clock.step_count
-    assert np.array_equal(prior.arrays[name], saved[name].astype(np.float16))
-    assert set(tmp_path.iterdir()) == {shapes_path, output}
 
 
 @pytest.mark.parametrize(

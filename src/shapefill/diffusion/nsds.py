@@ -5,19 +5,19 @@ paper's, and also holds between timesteps that are not consecutive.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-import torch
-from torch import Generator, Tensor
 
 from shapefill.diffusion.nsds_settings import PAPER_SETTINGS, STEP_COUNT, Nsds
 from shapefill.diffusion.solver import Denoiser, build_karras_sigmas
 from shapefill.errors import InputError
+from shapefill.geometry.arrays import Array
+from shapefill.models.devices import DeviceArray, get_namespace, import_torch, to_float32, to_numpy
 from shapefill.progress import Progress, ignore_progress
 
-ALPHA_BARS = (1 - torch.linspace(1e-4, 0.02, STEP_COUNT, dtype=torch.float64)).cumprod(0)
-SIGMAS = [0.0, *(1 / ALPHA_BARS - 1).sqrt().tolist()]  # at t = 0 … T
+ALPHA_BARS = np.cumprod(1 - np.linspace(1e-4, 0.02, STEP_COUNT))
+SIGMAS = [0.0, *np.sqrt(1 / ALPHA_BARS - 1).tolist()]  # at t = 0 … T
 MIN_SHORT_TIMESTEP = 20  # the last of a schedule with `Nsds.steps`; σ is 0.076
 
 
@@ -43,7 +43,7 @@ def build_schedule(settings: Nsds) -> list[Step]:
     return steps[:loop_index] + steps[loop_index:] * settings.loops
 
 
-def find_nearest_unused_indices(scan: Tensor, clouds: Tensor) -> Tensor:
+def find_nearest_unused_indices(scan: Array, clouds: Array) -> Array:
     """Return the dynamic matrix A of each of (count, n, 3) `clouds`, as (count, d) indices.
 
     Each point of the (d, 3) `scan` in turn selects the nearest point that no earlier one selected.
@@ -51,39 +51,41 @@ def find_nearest_unused_indices(scan: Tensor, clouds: Tensor) -> Tensor:
     """
     indices = np.empty((len(clouds), len(scan)), np.int64)
     for cloud, selected in zip(clouds, indices, strict=True):
-        distances = torch.cdist(scan, cloud).detach().float().cpu().numpy()
-        penalties = np.zeros(len(cloud), distances.dtype)
-        for row, row_distances in enumerate(distances):
-            selected[row] = (row_distances + penalties).argmin()
-            penalties[selected[row]] = np.inf
-    return torch.from_numpy(indices).to(clouds.device)
+        # A squared distance is twice this cost, plus a constant for each point of the scan.
+        columns, half_norms = cloud.T.astype(float, order="C"), np.vecdot(cloud, cloud) / 2
+        for row, point in enumerate(scan):
+            selected[row] = (half_norms - point @ columns).argmin()
+            half_norms[selected[row]] = np.inf
+    return indices
 
 
-def replace_range_space(clouds: Tensor, scan: Tensor, indices: Tensor) -> Tensor:
+def replace_range_space(clouds: DeviceArray, scan: DeviceArray, indices: Array) -> DeviceArray:
     """Return A⁺y + (I - A⁺A)x, where the rows of A select the distinct (count, d) `indices`."""
-    index = indices[..., None].expand(-1, -1, 3)
-    return clouds.scatter(1, index, scan.expand_as(index))
+    replaced = get_namespace(scan.device).astype(clouds, scan.dtype)  # a copy
+    replaced[np.arange(len(clouds))[:, None], indices] = scan
+    return replaced
 
 
 def sample_nsds(
     denoiser: Denoiser,
-    scan: Tensor,
-    generator: Generator,
+    scan: DeviceArray,
+    generator: Any,
     settings: Nsds = PAPER_SETTINGS,
     count: int = 1,
     spread: float = 1.0,
     progress: Progress = ignore_progress,
-) -> Tensor:
+) -> DeviceArray:
     """Return (count, settings.points, 3) completions, each of which contains all of `scan`.
 
     Parameters
     ----------
     denoiser
-        Maps (count, n, 3) tensors of x + σε, and their (count,) σ, to estimates of x.
+        Maps (count, n, 3) arrays of x + σε, and their (count,) σ, to estimates of x.
     scan
-        (d, 3) points in the denoiser's frame and units, with d < `settings.points`.
+        (d, 3) points in the denoiser's frame and units, with d < `settings.points`. The
+        denoiser's arguments and the result are of its type: NumPy arrays or torch tensors.
     generator
-        The CPU generator of the noise.
+        The generator of the noise: NumPy's, or torch's on the CPU.
     settings
         The schedule and the matrix; the default is Algorithm 1. `scan_fraction`, `mirror`, `runs`
         and `denoiser` select this function's arguments in `complete`, and are not read here.
@@ -100,22 +102,28 @@ def sample_nsds(
             f"`scan` has {len(scan)} points; NSDS needs fewer than `Nsds.points`, {settings.points}"
         )
     # The points are exchangeable, so the first d points are as random a choice as any.
-    indices = torch.arange(len(scan), device=scan.device).expand(count, -1)
+    indices = np.tile(np.arange(len(scan)), (count, 1))
+    xp, shape = get_namespace(scan.device), (count, settings.points, 3)
 
-    def sample_noise() -> Tensor:
-        return spread * torch.randn(count, settings.points, 3, generator=generator).to(scan)
+    def sample_noise() -> DeviceArray:
+        if isinstance(generator, np.random.Generator):
+            noise = generator.standard_normal(shape, np.float32)
+        else:
+            noise = import_torch("`generator`").randn(shape, generator=generator)
+        return spread * xp.asarray(noise, dtype=scan.dtype, device=scan.device)
 
     schedule = build_schedule(settings)
     clouds = math.hypot(1, schedule[0].sigma) * sample_noise()
-    previous: tuple[Tensor, float] | None = None  # this loop's last estimate, and its σ
+    previous: tuple[DeviceArray, float] | None = None  # this loop's last estimate, and its σ
     for step_count, (sigma, next_sigma, is_guided) in enumerate(schedule, start=1):
-        clean = estimate = denoiser(clouds, scan.new_full((count,), spread * sigma))
+        clean = estimate = denoiser(clouds, xp.full_like(clouds[:, 0, 0], spread * sigma))
         if settings.second_order and previous and next_sigma:
             step_ratio = math.log(next_sigma / sigma) / math.log(sigma / previous[1])
             clean = estimate + step_ratio / 2 * (estimate - previous[0])
         previous = (estimate, sigma) if next_sigma else None
         if is_guided:
-            indices = find_nearest_unused_indices(scan, clean) if settings.dynamic else indices
+            if settings.dynamic:
+                indices = find_nearest_unused_indices(to_numpy(scan), to_numpy(to_float32(clean)))
             clean = replace_range_space(clean, scan, indices)
         decay = (next_sigma / sigma) ** 2
         clouds = clean + decay * (clouds - clean) + next_sigma * (1 - decay) ** 0.5 * sample_noise()

@@ -1,13 +1,11 @@
-"""NSDS's settings. A separate module, so that importing them does not import torch."""
+"""NSDS's settings."""
 
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from shapefill.diffusion.solver import Denoiser
 from shapefill.errors import InputError
-
-if TYPE_CHECKING:
-    from shapefill.diffusion.solver import Denoiser
 
 STEP_COUNT = 1000  # T
 
@@ -37,7 +35,7 @@ class Nsds:
     runs
         The number of independent runs whose consensus is the result.
     denoiser
-        Used in place of the prior's network, in the prior's frame.
+        Used in place of the prior's network, in the prior's frame. It takes torch tensors.
     """
 
     loops: int = 20

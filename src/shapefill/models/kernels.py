@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
+from scipy.sparse import csr_array
 
 from shapefill.models.devices import DeviceArray
 from shapefill.models.network import Weights
@@ -78,6 +79,17 @@ def compute_attention(query: DeviceArray, key: DeviceArray, value: DeviceArray) 
     scores -= scores.max(-2, keepdims=True)
     np.exp(scores.clip(MIN_EXPONENT, 0, out=scores), out=scores)
     return scores.mT @ value / scores.sum(-2)[..., None]
+
+
+@dispatch_tensors
+def stop_gradient(values: DeviceArray) -> DeviceArray:
+    return values
+
+
+@dispatch_tensors
+def multiply_sparse(features: DeviceArray, matrix: csr_array) -> DeviceArray:
+    """Return `matrix @ features`."""
+    return matrix @ features
 
 
 @dispatch_tensors

@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
+from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -37,9 +38,15 @@ def specify_norm(width: int) -> Specs:
     return {"weight": WeightSpec((width,), mean=1.0), "bias": WeightSpec((width,))}
 
 
-def specify_sequence(layers: Iterable[Specs], step: int = 1) -> Specs:
-    """Key `layers` by index. In an MLP the activations have indices too, so `step` is 2."""
-    return {str(step * index): layer for index, layer in enumerate(layers)}
+def specify_sequence(layers: Iterable[Specs]) -> Specs:
+    return {str(index): layer for index, layer in enumerate(layers)}
+
+
+def specify_mlp(*widths: int, output_gain: float = 1.0) -> Specs:
+    """Specify linear layers. Their keys skip the indices of the activations between them."""
+    *hidden, last = pairwise(widths)
+    layers = [*(specify_linear(*pair) for pair in hidden), specify_linear(*last, output_gain)]
+    return {str(2 * index): layer for index, layer in enumerate(layers)}
 
 
 def flatten_tree(tree: Specs | Weights, prefix: str = "") -> dict[str, Any]:

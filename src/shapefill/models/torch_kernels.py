@@ -1,6 +1,9 @@
 """The operations of `kernels`, for tensors."""
 
+from typing import Any
+
 import torch
+from scipy.sparse import csr_array
 from torch import Tensor
 from torch.nn import functional
 
@@ -8,7 +11,24 @@ from shapefill.models.network import Weights
 
 MIN_FUSED_TOKENS = 256  # with fewer, plain matrix products train faster on a CPU
 
-apply_silu = functional.silu
+
+class SparseProduct(torch.autograd.Function):
+    """Its gradient is also a gather, which is several times faster than autograd's scatter."""
+
+    @staticmethod
+    def forward(ctx: Any, features: Tensor, matrix: csr_array) -> Tensor:
+        ctx.matrix, arrays = matrix, (matrix.indices, matrix.indptr[:-1], matrix.data)
+        indices, offsets, weights = (torch.as_tensor(a, device=features.device) for a in arrays)
+        return functional.embedding_bag(
+            indices, features, offsets, mode="sum", per_sample_weights=weights.to(features.dtype)
+        )
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None]:
+        return multiply_sparse(gradients[0].contiguous(), ctx.matrix.T.tocsr()), None
+
+
+apply_silu, multiply_sparse, stop_gradient = functional.silu, SparseProduct.apply, Tensor.detach
 
 
 def apply_linear(inputs: Tensor, layer: Weights) -> Tensor:

@@ -1,4 +1,4 @@
-"""What a kind of prior declares about its training. Importing it does not import torch."""
+"""What a kind of prior declares about its training."""
 
 from dataclasses import dataclass
 from typing import Literal

@@ -18,6 +18,7 @@ from shapefill.models.network import (
     Weights,
     WeightSpec,
     specify_linear,
+    specify_mlp,
     specify_norm,
     specify_sequence,
 )
@@ -113,9 +114,8 @@ def specify_unet(
     `HEAD_WIDTH`. `blocks` is the number of attention blocks.
     """
     fine, middle, coarse = widths
-    embed = specify_linear(conditions, middle), specify_linear(middle, middle)
     return {
-        "embed": specify_sequence(embed, step=2),
+        "embed": specify_mlp(conditions, middle, middle),
         "stem": specify_linear(inputs, fine),
         "encode_fine": specify_conv_block(fine, middle),
         "down_fine": specify_linear(8 * fine, middle),

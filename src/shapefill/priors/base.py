@@ -1,4 +1,4 @@
-"""The interface that every kind of prior implements. Importing it does not import torch."""
+"""The interface that every kind of prior implements."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field

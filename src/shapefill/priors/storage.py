@@ -1,4 +1,4 @@
-"""Prior format 1: one safetensors file. Reading it needs no torch and unpickles nothing."""
+"""Prior format 1: one safetensors file. Reading it unpickles nothing."""
 
 import json
 import zlib

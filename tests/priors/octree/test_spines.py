@@ -5,15 +5,12 @@ sample of the weights under test nor changed by retraining them.
 """
 
 import pickle
-import subprocess
-import sys
 from itertools import combinations
 from pathlib import Path
 from unittest.mock import Mock
 
 import numpy as np
 import pytest
-import torch
 from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
@@ -225,7 +222,7 @@ def test_undersized_spine_gets_a_note(scan, prior):
 
 
 def test_only_thin_parts_are_reinforced():
-    logits = torch.full((4, 1, 1, 8), -9.0)
+    logits = np.full((4, 1, 1, 8), -9.0)
     logits[0], logits[1], logits[3] = 9, -0.3, -0.3  # a solid, its border, and a faint process
     increase = (stages.reinforce_thin_parts(logits) - logits)[:, 0, 0, 0]
     assert increase[1] < 0.01 and increase[3] > 0.3
@@ -328,8 +325,3 @@ def test_score_is_lowest_for_a_sweep(scan, prior):
         for points in (scan, FOREIGN_SCANS["sphere"], FOREIGN_SCANS["building"])
     )
     assert sweep < min(0.07, sphere) and building == np.inf
-
-
-def test_backend_does_not_import_torch():
-    script = "import sys, shapefill.priors.octree.backend; sys.exit('torch' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0

@@ -12,6 +12,8 @@ from shapefill.cli.main import run
 from shapefill.geometry.distances import compute_nearest_distances
 from shapefill.geometry.surfaces import compute_part_sdfs, extract_labeled_mesh
 from shapefill.io.files import read_shape
+from shapefill.priors.octree.training import losses
+from shapefill.priors.octree.training.losses import compute_vae_loss
 
 TINY_SIZES = ["--widths", "8", "8", "32", "--blocks", "0"]
 SECONDS_PER_STEP = 0.4
@@ -26,10 +28,16 @@ def step_clock(monkeypatch):
         clock["seconds"] += SECONDS_PER_STEP
         backward(loss)
 
+    def compute_fast_vae_loss(*arguments):
+        """Give the VAE four times the steps. After ten, its output depends on the seed."""
+        clock["seconds"] -= 0.75 * SECONDS_PER_STEP
+        return compute_vae_loss(*arguments)
+
     monkeypatch.setattr(torch.Tensor, "backward", run_backward)
+    monkeypatch.setattr(losses, "compute_vae_loss", compute_fast_vae_loss)
     monkeypatch.setattr(time, "monotonic", lambda: clock["seconds"])
     monkeypatch.setattr("shapefill.priors.octree.calibration.MAX_TRIALS", 2)
-    monkeypatch.setattr("shapefill.priors.octree.training.losses.SDF_SAMPLE_COUNT", 1000)
+    monkeypatch.setattr(losses, "SDF_SAMPLE_COUNT", 1000)
 
 
 @pytest.mark.slow

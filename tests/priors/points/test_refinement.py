@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-import torch
 from point_clouds import sample_rectangle
 
 from shapefill.completion.assembly import SurfaceEstimate, fill_missing_surface
@@ -19,7 +18,7 @@ EXTENT = np.array([1.1, 0.8, 0.5])
 
 
 def build_density(points):
-    counts = splat_points(torch.tensor(points / EXTENT)[None])[0, 0].numpy()
+    counts = splat_points(points[None] / EXTENT)[0]
     return Density(counts / len(points), EXTENT)
 
 

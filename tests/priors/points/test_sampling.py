@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
-import torch
+from scipy.special import logsumexp, softmax
 
+from shapefill.models.network import flatten_tree
 from shapefill.priors.points.model.denoiser import FEATURE_COUNT, DensityPrediction, PointDenoiser
 from shapefill.priors.points.model.grid import splat_points
 from shapefill.priors.points.model.sampling import predict_surface_density, sample_point_clouds
@@ -14,22 +15,24 @@ SHARED_POINT = [0, 0, -0.5]
 class TwoShapeDenoiser(PointDenoiser):
     """The exact density for two equally probable shapes: a shared point, and one left or right."""
 
-    shapes = torch.tensor([[SHARED_POINT, [x, 0, 0.5]] for x in (-0.5, 0.5)])
+    shapes = np.array([[SHARED_POINT, [x, 0, 0.5]] for x in (-0.5, 0.5)])
 
     def __init__(self):
         super().__init__([1.0, 1.0, 1.0], (8, 8, 32), blocks=0, point_width=64)
+        specs = flatten_tree(self.specify_weights())
+        self.load_weights({name: np.zeros(spec.shape) for name, spec in specs.items()}, "cpu")
         self.call_count = 0
 
     def predict_density(self, points, sigma, conditioning=None):
         self.call_count += 1
-        squared = (points[:, None, :, None] - self.shapes[:, None]).square().sum(-1)
-        evidence = (-squared / (2 * sigma[:, None, None, None] ** 2)).logsumexp(3).sum(2)
-        densities = splat_points(self.shapes)[:, 0] / 2
+        squared = np.square(points[:, None, :, None] - self.shapes[:, None]).sum(-1)
+        evidence = logsumexp(-squared / (2 * sigma[:, None, None, None] ** 2), 3).sum(2)
+        densities = splat_points(self.shapes) / 2
         if conditioning:
-            evidence = evidence - 1e9 * (conditioning.grid * (densities == 0)).flatten(2).sum(2)
-        density = torch.einsum("bk,kxyz->bxyz", evidence.softmax(1), densities)
-        features = torch.zeros(len(points), FEATURE_COUNT, 2, 2, 2)
-        return DensityPrediction((density + 1e-30).log(), features, sigma)
+            evidence -= 1e9 * (conditioning.grid[:, None] * (densities == 0)).sum((2, 3, 4))
+        density = np.tensordot(softmax(evidence, 1), densities, 1).astype(np.float32)
+        features = np.zeros((len(points), 2, 2, 2, FEATURE_COUNT), np.float32)
+        return DensityPrediction(np.log(density + 1e-30), features, sigma)
 
 
 @pytest.mark.slow
@@ -41,7 +44,7 @@ def test_shapes_are_sampled_with_their_posterior_probabilities(scan, min_fractio
     clouds = sample_point_clouds(TwoShapeDenoiser(), np.array([scan]), 32, 64, 12, rng)
     is_right = clouds[..., 0].mean(axis=1) > 0
     assert min_fraction <= is_right.mean() <= max_fraction
-    expected = TwoShapeDenoiser.shapes.numpy()[is_right.astype(int)]
+    expected = TwoShapeDenoiser.shapes[is_right.astype(int)]
     distances = np.linalg.norm(clouds[:, :, None] - expected[:, None], axis=-1)
     assert np.quantile(distances.min(axis=2), 0.95) < 0.12
     assert 0.35 < distances.argmin(axis=2).mean() < 0.65

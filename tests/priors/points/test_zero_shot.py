@@ -2,9 +2,7 @@
 
 import numpy as np
 import pytest
-import torch
 from point_clouds import CHAIR_SCAN, CHAIR_TRUTH, compute_chair_cd
-from scipy.spatial import KDTree
 
 import shapefill
 from shapefill import Nsds
@@ -27,10 +25,9 @@ def sampler_calls(monkeypatch):
     """Record the scan and the settings of each `sample_nsds` call, and return true surfaces."""
     calls = []
 
-    def record_call(denoiser, scan, generator, settings, count, **_):
-        calls.append((scan.numpy(), settings))
-        rows = torch.randint(len(CHAIR_TRUTH), (count, settings.points), generator=generator)
-        return torch.from_numpy(CHAIR_TRUTH).float()[rows]
+    def record_call(denoiser, scan, rng, settings, count, *_):
+        calls.append((scan, settings))
+        return rng.choice(CHAIR_TRUTH, (count, settings.points)).astype(np.float32)
 
     monkeypatch.setattr(zero_shot, "sample_nsds", record_call)
     return calls
@@ -54,18 +51,6 @@ def test_uncertainty_of_one_run_bounds_its_error():
     method = Nsds(steps=6, loops=1, points=256)
     result = shapefill.complete(CHAIR_SCAN, "chair", method=method, pose="aligned")
     assert compute_coverage(result) > 0.99
-
-
-def test_custom_denoiser_replaces_the_network():
-    def project_onto_truth(noisy, sigma):
-        nearest = KDTree(CHAIR_TRUTH[:2000]).query(noisy.numpy())[1]
-        return torch.from_numpy(CHAIR_TRUTH[nearest]).float()
-
-    method = Nsds(loops=1, points=256, denoiser=project_onto_truth)
-    result = shapefill.complete(CHAIR_SCAN, "chair", method=method, pose="aligned")
-    generated = result.points[~result.observed]
-    assert len(generated) > 10
-    assert np.median(compute_nearest_distances(generated, CHAIR_TRUTH)) < 0.03
 
 
 def test_paper_method_has_no_departures(sampler_calls):

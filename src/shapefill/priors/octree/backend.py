@@ -1,4 +1,4 @@
-"""The backend of the kind `octree`. Importing it does not import torch."""
+"""The backend of the kind `octree`."""
 
 from dataclasses import dataclass, replace
 
@@ -10,12 +10,16 @@ from shapefill.geometry.shape import Shape
 from shapefill.geometry.transforms import transform_points
 from shapefill.priors.base import PriorBackend
 from shapefill.priors.octree.config import OctreePrior
+from shapefill.priors.octree.inference.completion import complete_registered_scan
 from shapefill.priors.octree.inference.normalization import has_enough_points
+from shapefill.priors.octree.inference.pose_scoring import find_rejection_reason, rank_poses
 from shapefill.priors.octree.inference.registration import (
     Registration,
     get_registration,
     validate_registration,
 )
+from shapefill.priors.octree.model import stages
+from shapefill.priors.octree.model.networks import get_networks
 from shapefill.priors.octree.spine import anatomy
 from shapefill.progress import Progress
 
@@ -41,24 +45,16 @@ class OctreeBackend(PriorBackend):
         scan.options.progress("registering", 0)
         registration = get_registration(scan, self.prior)
         validate_registration(registration)
-
-        from shapefill.priors.octree.inference.completion import complete_registered_scan
-
         return complete_registered_scan(registration)
 
     def generate_shapes(
         self, count: int, seed: int, device: str, progress: Progress
     ) -> list[Shape]:
-        import torch
-
-        from shapefill.priors.octree.model import stages
-        from shapefill.priors.octree.model.networks import get_networks
-
-        networks, generator = get_networks(self.prior, device), torch.Generator().manual_seed(seed)
+        networks, rng = get_networks(self.prior, device), np.random.default_rng(seed)
         metadata, meshes = self.prior.metadata, []
         for index in range(count):
             progress("generating", index / count)
-            sdfs = stages.sample_part_sdfs(networks, networks.null_conditioning, generator)
+            sdfs = stages.sample_part_sdfs(networks, networks.null_conditioning, rng)
             mesh, names = stages.extract_mesh(sdfs), metadata.names_by_label
             points = transform_points(np.array(metadata.frame), mesh.points).astype(np.float32)
             meshes.append(replace(mesh, points=points, part_names=names, space=metadata.space))
@@ -81,7 +77,4 @@ def recognize_registered_scan(registration: Registration) -> bool:
     error = 0.9 * registration.coarse_poses.errors[0] / metadata.calibration.limits["distance"]
     if error >= 1 or anatomy.is_too_smooth(points, length, error) or not registration.hypotheses:
         return False
-
-    from shapefill.priors.octree.inference.pose_scoring import find_rejection_reason, rank_poses
-
     return find_rejection_reason(rank_poses(registration)[0], registration) is None

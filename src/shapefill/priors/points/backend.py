@@ -1,7 +1,6 @@
-"""The `PriorBackend` of the kind `points`. Scoring a scan does not import torch."""
+"""The `PriorBackend` of the kind `points`."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
 from shapefill.completion.preprocessing import PreprocessedScan
@@ -10,12 +9,11 @@ from shapefill.errors import InputError, NoFit
 from shapefill.geometry.shape import Shape
 from shapefill.priors.base import PriorBackend
 from shapefill.priors.points.config import PointsPrior
+from shapefill.priors.points.inference.completion import complete_object, generate_clouds
+from shapefill.priors.points.inference.posterior import Posterior
 from shapefill.priors.points.inference.registration import Registration, register_object
 from shapefill.priors.points.recognition import categories
 from shapefill.progress import Progress
-
-if TYPE_CHECKING:
-    from shapefill.priors.points.inference.posterior import Posterior
 
 LOG_ODDS_CACHE = WeakKeyDictionary[PreprocessedScan, dict[str, float]]()
 
@@ -52,8 +50,6 @@ class PointsBackend(PriorBackend):
                 f"prior {self.prior.name!r} does not explain the scan: {reason}; "
                 "`prior='general'` completes any object, and `force=True` overrides"
             )
-        from shapefill.priors.points.inference.completion import complete_object
-
         registration = self.get_registration(scan)
         fit = registration.compute_fit(self.get_log_odds(scan))
         return complete_object(scan, registration, fit)
@@ -61,8 +57,6 @@ class PointsBackend(PriorBackend):
     def generate_shapes(
         self, count: int, seed: int, device: str, progress: Progress
     ) -> list[Shape]:
-        from shapefill.priors.points.inference.completion import generate_clouds
-
         return generate_clouds(self.prior, count, seed, device, progress)
 
     def get_registration(self, scan: PreprocessedScan) -> Registration:

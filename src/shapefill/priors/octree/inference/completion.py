@@ -6,7 +6,6 @@ from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from scipy.spatial import KDTree
 
 from shapefill.completion.result import Completion
@@ -53,9 +52,9 @@ def run_inference(registration: Registration, validate: bool = True) -> Inferenc
     prior, options, metadata = registration.prior, registration.options, registration.prior.metadata
     networks, ranked = get_networks(prior, options.device), rank_poses(registration)
     notes = validate_poses(ranked, registration) if validate else []
-    pose, generator = ranked[0], torch.Generator().manual_seed(options.seed)
+    pose, rng = ranked[0], np.random.default_rng(options.seed)
     scan = networks.encode_scan(pose.scan, pose.part_mask)
-    sample_sdfs = partial(stages.sample_part_sdfs, networks, scan, generator, options.method_name)
+    sample_sdfs = partial(stages.sample_part_sdfs, networks, scan, rng, options.method_name)
 
     options.progress("completing", 0)
     if options.method == "auto":

@@ -59,7 +59,7 @@ def score_pose(hypothesis: PartPoseHypothesis, registration: Registration) -> Sc
 
     def predict_shape(mask: Array) -> tuple[stages.CoarseShape, Array]:
         coarse = stages.predict_coarse_shape(networks, scan, mask, metadata.is_mirror_symmetric)
-        return coarse, stages.compute_relative_volumes(networks, coarse).cpu().numpy()
+        return coarse, stages.compute_relative_volumes(networks, coarse)
 
     part_mask = mask_covered_parts(hypothesis.part_indices, len(networks.labels))
     if hinted_parts := registration.search.part_indices:

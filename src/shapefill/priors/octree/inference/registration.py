@@ -1,4 +1,4 @@
-"""Registration of a scan to an octree prior's templates. Importing it does not import torch."""
+"""Registration of a scan to an octree prior's templates."""
 
 import math
 from dataclasses import dataclass, field, replace
@@ -38,7 +38,7 @@ class Registration:
     options: Options
     normalized: NormalizedScan
     search: PartSearch
-    cache: dict[str, Any] = field(default_factory=dict)  # for the stages that require torch
+    cache: dict[str, Any] = field(default_factory=dict)  # for the stages that run a network
 
     @cached_property
     def coarse_poses(self) -> CoarsePoses:

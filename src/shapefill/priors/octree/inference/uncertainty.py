@@ -38,7 +38,7 @@ class UncertaintyField:
         features = self.features[nearest]
         if self.log_quantile is not None:
             cells = ((vertices - self.occupancy.origin) / self.cell_size).T
-            grid = self.log_quantile.cpu().numpy()
+            grid = self.log_quantile
             predicted = ndimage.map_coordinates(grid, cells, order=1, mode="nearest")
             features = np.column_stack([features, predicted])
         return features, np.maximum(distances - self.cell_size, 0)

@@ -5,11 +5,16 @@ SDF values are in units of their truncation, from -1 to 1.
 
 from typing import NamedTuple
 
-import torch
-from torch import Tensor, nn
+import numpy as np
+from scipy.sparse import csr_array
 
+from shapefill.geometry.arrays import Array
+from shapefill.models.devices import DeviceArray, get_namespace, to_device, to_float32, to_numpy
+from shapefill.models.kernels import apply_linear, multiply_sparse
+from shapefill.models.network import Specs, Weights, specify_linear, specify_sequence
+from shapefill.priors.octree.model import layers
 from shapefill.priors.octree.model.box import LATENT_DEPTH
-from shapefill.priors.octree.model.layers import GraphBlock, Pool, Unpool
+from shapefill.priors.octree.model.layers import apply_graph_block
 from shapefill.priors.octree.model.tree import CORNERS, Octree, gather_cells, upsample_nearest
 
 LATENT_CHANNELS = 3
@@ -19,93 +24,96 @@ class DecodedSdf(NamedTuple):
     """An SDF as one linear function on each leaf."""
 
     tree: Octree
-    coefficients: Tensor  # (leaves, 4) the value at the leaf's center, then the slope per leaf
-    split_logits: list[Tensor]  # for each depth that the decoder added
+    coefficients: DeviceArray  # (leaves, 4) the value at the leaf's center, then the slope per leaf
+    split_logits: list[DeviceArray]  # for each depth that the decoder added
 
-    def evaluate_points(self, positions: Tensor) -> Tensor:
+    def evaluate_points(self, positions: Array) -> DeviceArray:
         """Return the (n,) values at (n, 3) `positions`, which are in cells of the tree's depth.
 
         Trilinear weights, a partition of unity, blend the functions of the nearest leaves.
         """
-        tree, sizes = self.tree, self.tree.sizes[:, None]
-        slope = self.coefficients[:, 1:] / sizes
-        offset = self.coefficients[:, :1] - (slope * (tree.corners + sizes / 2)).sum(1, True)
-        functions = torch.cat([slope, offset], 1)
-        max_index = positions.new_tensor(tree.leaf_indices.shape) - 1
-        clamped = (positions - 0.5).clamp(min=0).minimum(max_index - 1e-3)
-        strides = tree.corners.new_tensor(tree.leaf_indices.stride())
-        first_cells = (clamped.long() * strides).sum(1, True)
-        corner_offsets = (strides.new_tensor(CORNERS) * strides).sum(1)
-        leaves = tree.leaf_indices.take(first_cells + corner_offsets)
-        x, y, z = torch.stack([1 - clamped.frac(), clamped.frac()], 2).unbind(1)
-        weights = (x[:, :, None, None] * y[:, None, :, None] * z[:, None, None]).flatten(1)
-        blended = nn.functional.embedding_bag(
-            leaves, functions, mode="sum", per_sample_weights=weights
+        tree, device, shape = self.tree, self.coefficients.device, self.tree.leaf_indices.shape
+        slope = self.coefficients[:, 1:] / to_device(tree.sizes[:, None], device)
+        centers = to_device(tree.corners + tree.sizes[:, None] / 2, device)
+        offset = self.coefficients[:, :1] - (slope * centers).sum(1)[:, None]
+        functions = get_namespace(device).concat([slope, offset], axis=1)
+        clamped = (positions - 0.5).clip(0, np.subtract(shape, 1.001)).T
+        first_cells = np.ravel_multi_index(clamped.astype(int), shape)
+        leaves = tree.leaf_indices.take(
+            first_cells[:, None] + np.ravel_multi_index(CORNERS.T, shape)
         )
-        return (blended[:, :3] * positions).sum(1) + blended[:, 3]
+        x, y, z = (np.stack([1 - f, f], dtype=np.float32) for f in clamped - np.floor(clamped))
+        weights = (x[:, None, None] * y[:, None] * z).reshape(8, -1).T
+        rows = weights.ravel(), leaves.ravel(), np.arange(0, leaves.size + 1, 8)
+        blended = multiply_sparse(functions, csr_array(rows, (len(positions), len(functions))))
+        return (blended[:, :3] * to_device(positions, device)).sum(1) + blended[:, 3]
 
-    def evaluate_grid(self, factor: int) -> Tensor:
-        """Return the values on a grid with `factor` samples along each cell."""
-        center_values = self.coefficients[:, 0][self.tree.leaf_indices]
-        cells = (center_values.abs() < 0.9).nonzero()
-        offsets = center_values.new_ones((factor,) * 3).nonzero()
-        narrow_band = (factor * cells[:, None] + offsets).flatten(0, 1)
-        grid = upsample_nearest(center_values, factor)
-        grid[narrow_band.unbind(1)] = self.evaluate_points((narrow_band + 0.5) / factor)
+    def evaluate_grid(self) -> Array:
+        """Return the values on a grid with two samples along each cell."""
+        center_values = to_numpy(self.coefficients[:, 0])[self.tree.leaf_indices]
+        narrow_band = (2 * np.argwhere(abs(center_values) < 0.9)[:, None] + CORNERS).reshape(-1, 3)
+        grid = upsample_nearest(center_values)
+        grid[*narrow_band.T] = to_numpy(self.evaluate_points((narrow_band + 0.5) / 2))
         return grid
 
 
-def sample_leaf_octants(tree: Octree, sdf: Tensor) -> Tensor:
+def sample_leaf_octants(tree: Octree, sdf: Array) -> Array:
     """Return the (leaves, 8) values of a finer grid `sdf` in each octant of each leaf."""
-    octants = tree.corners.new_tensor(CORNERS) / 2 + 0.25
-    positions = tree.corners[:, None] + tree.sizes[:, None, None] * octants
-    return gather_cells(sdf, (positions * (len(sdf) // len(tree.leaf_indices))).long())
+    positions = tree.corners[:, None] + tree.sizes[:, None, None] * (CORNERS / 2 + 0.25)
+    return gather_cells(sdf, (positions * (len(sdf) // len(tree.leaf_indices))).astype(int))
 
 
-def mask_surface_leaves(tree: Octree, sdf: Tensor) -> Tensor:
+def mask_surface_leaves(tree: Octree, sdf: Array) -> Array:
     """Return (leaves,) whether the zero level of `sdf` passes through or near each leaf."""
     max_distance = 0.4 * 2.0 ** (LATENT_DEPTH - tree.depth)
-    return sample_leaf_octants(tree, sdf).abs().amin(1) < max_distance
+    return abs(sample_leaf_octants(tree, sdf)).min(1) < max_distance
 
 
-class Vae(nn.Module):
+def specify_vae(width: int, depth: int) -> Specs:
     """`depth` is that of the output. Below the latent depth, the decoder predicts the splits."""
+    level_count, block = depth - LATENT_DEPTH, layers.specify_graph_block(width)
+    return {
+        "stem": specify_linear(8 + 2, width),
+        "encoders": specify_sequence([block] * (level_count + 1)),
+        "pools": specify_sequence([layers.specify_pool(width, width)] * level_count),
+        "to_codes": specify_linear(width, 2 * LATENT_CHANNELS),
+        "from_codes": specify_linear(LATENT_CHANNELS + 2, width),
+        "spread": block,  # the decoder's first block
+        "splitters": specify_sequence([specify_linear(width, 1)] * level_count),
+        "unpools": specify_sequence([layers.specify_unpool(width, width)] * level_count),
+        "decoders": specify_sequence([block] * (level_count + 1)),
+        "head": specify_linear(width, 4),
+    }
 
-    def __init__(self, width: int, depth: int) -> None:
-        super().__init__()
-        levels = range(depth - LATENT_DEPTH)
-        self.stem = nn.Linear(8 + 2, width)
-        self.encoders = nn.ModuleList(GraphBlock(width) for _ in range(len(levels) + 1))
-        self.pools = nn.ModuleList(Pool(width, width) for _ in levels)
-        self.to_codes = nn.Linear(width, 2 * LATENT_CHANNELS)
-        self.from_codes = nn.Linear(LATENT_CHANNELS + 2, width)
-        self.spread = GraphBlock(width)  # the decoder's first block
-        self.splitters = nn.ModuleList(nn.Linear(width, 1) for _ in levels)
-        self.unpools = nn.ModuleList(Unpool(width, width) for _ in levels)
-        self.decoders = nn.ModuleList(GraphBlock(width) for _ in range(len(levels) + 1))
-        self.head = nn.Linear(width, 4)
 
-    def encode(self, tree: Octree, sdf: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the (leaves, 3) mean and log variance. `sdf` is a level finer than the output."""
-        trees = [tree]
-        for _ in self.pools:
-            trees.insert(0, trees[0].split_leaves(mask_surface_leaves(trees[0], sdf)))
-        samples = torch.cat([sample_leaf_octants(trees[0], sdf), trees[0].depth_features], 1)
-        features = self.encoders[0](self.stem(2 * samples), trees[0])
-        for pool, block, finer in zip(self.pools, self.encoders[1:], trees, strict=False):
-            features = block(pool(features, finer), finer.parent)
-        mean, log_variance = self.to_codes(features).float().chunk(2, 1)
-        return mean, log_variance - 6
+def encode_sdf(weights: Weights, tree: Octree, sdf: Array) -> tuple[DeviceArray, DeviceArray]:
+    """Return the (leaves, 3) mean and log variance. `sdf` is a level finer than the output."""
+    trees, stem = [tree], weights["stem"]
+    for _ in weights["pools"]:
+        trees.insert(0, trees[0].split_leaves(mask_surface_leaves(trees[0], sdf)))
+    samples = np.column_stack([sample_leaf_octants(trees[0], sdf), trees[0].depth_features])
+    features = apply_linear(to_device(2 * samples, stem["bias"].device), stem)
+    for level, graph in enumerate(trees):
+        features = apply_graph_block(features, weights["encoders"][str(level)], graph)
+        if graph is not tree:
+            features = layers.pool_leaves(features, weights["pools"][str(level)], graph)
+    output = to_float32(apply_linear(features, weights["to_codes"]))
+    return output[:, :LATENT_CHANNELS], output[:, LATENT_CHANNELS:] - 6
 
-    def decode(self, tree: Octree, latents: Tensor, target: Tensor | None = None) -> DecodedSdf:
-        """Decode (leaves, 3) `latents`. A `target` SDF decides the splits (teacher forcing)."""
-        features = self.spread(self.from_codes(torch.cat([latents, tree.depth_features], 1)), tree)
-        features, logits = self.decoders[0](features, tree), []
-        for splitter, unpool, block in zip(
-            self.splitters, self.unpools, self.decoders[1:], strict=True
-        ):
-            logits.append(splitter(features)[:, 0].float())
-            mask = logits[-1] > 0 if target is None else mask_surface_leaves(tree, target)
-            tree = tree.split_leaves(mask)
-            features = block(unpool(features, tree), tree)
-        return DecodedSdf(tree, self.head(features).float(), logits)
+
+def decode_latents(
+    weights: Weights, tree: Octree, latents: DeviceArray, target: Array | None = None
+) -> DecodedSdf:
+    """Decode (leaves, 3) `latents`. A `target` SDF decides the splits (teacher forcing)."""
+    xp, (first_block, *blocks) = get_namespace(latents.device), weights["decoders"].values()
+    inputs = xp.concat([latents, to_device(tree.depth_features, latents.device)], axis=1)
+    features = apply_linear(inputs, weights["from_codes"])
+    features = apply_graph_block(features, weights["spread"], tree)
+    features, logits = apply_graph_block(features, first_block, tree), []
+    for level, block in enumerate(blocks):
+        logits.append(to_float32(apply_linear(features, weights["splitters"][str(level)])[:, 0]))
+        mask = to_numpy(logits[-1]) > 0 if target is None else mask_surface_leaves(tree, target)
+        tree = tree.split_leaves(mask)
+        features = layers.unpool_leaves(features, weights["unpools"][str(level)], tree)
+        features = apply_graph_block(features, block, tree)
+    return DecodedSdf(tree, to_float32(apply_linear(features, weights["head"])), logits)

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 
 from shapefill.completion.result import Measurements
 from shapefill.completion.uncertainty import COVERAGE
@@ -46,7 +45,7 @@ class SpineMeasurer:
         """Return the (samples, vertebrae, 4) measurements of posterior samples."""
         networks = get_networks(self.prior, self.device)
         scan = networks.encode_scan(self.scan, self.part_mask)
-        generator = torch.Generator().manual_seed(self.seed)
+        generator = np.random.default_rng(self.seed)
         samples = (
             stages.sample_part_sdfs(networks, scan, generator, step_counts=STEP_COUNTS)
             for _ in range(SAMPLE_COUNT)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 
-import numpy as np
 import torch
 from numpy.random import Generator
 from torch import Tensor
@@ -10,13 +9,15 @@ from torch.nn import functional
 
 from shapefill.completion.uncertainty import COVERAGE
 from shapefill.diffusion.schedule import add_noise, compute_scales
-from shapefill.models.devices import autocast
-from shapefill.priors.octree.model.coarse import LOGIT_GAIN, CoarseDenoiser, Conditioning
-from shapefill.priors.octree.model.fine import compute_leaf_conditioning
+from shapefill.geometry.arrays import Array
+from shapefill.models.devices import autocast, to_device
+from shapefill.models.network import Weights
+from shapefill.priors.octree.model import vae
+from shapefill.priors.octree.model.coarse import LOGIT_GAIN, denoise_splits
+from shapefill.priors.octree.model.fine import compute_leaf_conditioning, denoise_latents
 from shapefill.priors.octree.model.networks import OctreeNetworks
 from shapefill.priors.octree.model.stages import MIN_COARSE_TIME, infer_splits
 from shapefill.priors.octree.model.tree import Octree, gather_cells, ungroup_children
-from shapefill.priors.octree.model.vae import DecodedSdf, Vae, mask_surface_leaves
 from shapefill.priors.octree.training.examples import ExampleGenerator
 from shapefill.training.loader import sample_noise
 
@@ -27,7 +28,7 @@ TASK_PROBABILITIES = {"mean": 0.68, "conditional": 0.16, "unconditional": 0.16}
 TRUNCATED_ERROR = 1.6  # assumed for a distance beyond the SDF's truncation, in truncations
 
 
-def sample_coarse_example(examples: ExampleGenerator) -> list[Tensor]:
+def sample_coarse_example(examples: ExampleGenerator) -> list[Array | Tensor]:
     """Return the time, the two conditioning tensors and the four targets of one example."""
     example, rng = examples.sample_example(), examples.rng
     task = rng.choice(list(TASK_PROBABILITIES), p=list(TASK_PROBABILITIES.values()))
@@ -62,16 +63,15 @@ def compute_quantile_loss(occupancy: Tensor, log_quantile: Tensor, distances: Te
 
 
 def compute_coarse_loss(
-    network: CoarseDenoiser, batches: Iterator[Sequence[Tensor]], rng: Generator
+    weights: Weights, batches: Iterator[Sequence[Tensor]], rng: Generator
 ) -> Tensor:
     """Return the loss of the next of `batches`, which are collated from `sample_coarse_example`."""
     t, scan_features, part_mask, splits, occupancy, part_indices, distances = next(batches)
     clean = 2 * splits.float() - 1
     noisy = add_noise(clean, t.view(-1, 1, 1, 1), sample_noise(clean, rng))
-    with autocast(t.device):
-        logits = network(noisy, t, Conditioning(scan_features, part_mask))
+    logits = denoise_splits(weights, noisy, t, scan_features, part_mask)
     labeled = (part_indices >= 0).any(4).flatten().nonzero()[:, 0]
-    part_logits = logits.parts.flatten(0, 3).index_select(0, labeled).float().unflatten(1, (-1, 8))
+    part_logits = logits.parts.flatten(0, 3).index_select(0, labeled).unflatten(1, (-1, 8))
     part_targets = part_indices.view(-1, 8)[labeled].long()
     part_loss = functional.cross_entropy(LOGIT_GAIN * part_logits, part_targets, ignore_index=-1)
     loss = (
@@ -79,65 +79,60 @@ def compute_coarse_loss(
         + 10 * functional.binary_cross_entropy_with_logits(logits.occupancy, occupancy)
         + 0.6 * part_loss
     )
-    if logits.log_quantile is None:
+    if not logits.log_quantile.numel():
         return loss
     return loss + 0.5 * compute_quantile_loss(logits.occupancy, logits.log_quantile, distances)
 
 
-def compute_sdf_loss(decoded: DecodedSdf, sdf: Tensor, rng: Generator) -> Tensor:
+def compute_sdf_loss(decoded: vae.DecodedSdf, sdf: Array, rng: Generator) -> Tensor:
     """Return the mean error of `decoded` at random positions in random leaves."""
     tree = decoded.tree
-    leaves = torch.from_numpy(rng.integers(len(tree.sizes), size=SDF_SAMPLE_COUNT))
-    offsets = torch.from_numpy(rng.random((SDF_SAMPLE_COUNT, 3), np.float32)).to(sdf.device)
-    cells = 2 * tree.corners[leaves] + (2 * tree.sizes[leaves, None] * offsets).long()
-    target = gather_cells(sdf, cells)
+    leaves = rng.integers(len(tree.sizes), size=SDF_SAMPLE_COUNT)
+    cells = 2 * tree.corners[leaves] + rng.integers(
+        2 * tree.sizes[leaves, None], size=(len(leaves), 3)
+    )
+    target = to_device(gather_cells(sdf, cells), decoded.coefficients.device)
     errors = functional.smooth_l1_loss(
         decoded.evaluate_points((cells + 0.5) / 2), target, reduction="none", beta=0.05
     )
     return (errors * (1.5 - target.abs())).mean()
 
 
-def compute_vae_loss(vae: Vae, examples: ExampleGenerator, device: torch.device) -> Tensor:
+def compute_vae_loss(weights: Weights, examples: ExampleGenerator, device: torch.device) -> Tensor:
     """Return the reconstruction, KL and split losses of one random example."""
     example, rng = examples.sample_example(), examples.rng
-    sdf, splits = example.sdf.to(device) / examples.box.truncation, example.splits
+    sdf, splits = example.sdf.numpy() / examples.box.truncation, example.splits
     # A predicted tree is never exactly the true one.
     splits = splits | splits.roll(rng.integers(-1, 2, 3).tolist(), (0, 1, 2))
-    tree = Octree.from_splits(splits.to(device), examples.box)
+    tree = Octree.from_splits(splits.numpy(), examples.box)
     with autocast(device):
-        mean, log_variance = vae.encode(tree, sdf)
+        mean, log_variance = vae.encode_sdf(weights, tree, sdf)
         latents = mean + (log_variance / 2).exp() * sample_noise(mean, rng)
-        decoded = vae.decode(tree, latents, sdf)
+        decoded = vae.decode_latents(weights, tree, latents, sdf)
     kl_divergence = (mean**2 + log_variance.exp() - log_variance - 1).mean() / 2
     loss = 10 * compute_sdf_loss(decoded, sdf, rng) + 0.02 * kl_divergence
     for logits in decoded.split_logits:
-        target = mask_surface_leaves(tree, sdf)
-        loss = loss + functional.binary_cross_entropy_with_logits(logits, target.float())
+        target = vae.mask_surface_leaves(tree, sdf)
+        loss = loss + functional.binary_cross_entropy_with_logits(logits, to_device(target, device))
         tree = tree.split_leaves(target)
     return loss
 
 
-def compute_fine_loss(
-    networks: OctreeNetworks, examples: ExampleGenerator, device: torch.device
-) -> Tensor:
-    """Return the loss of one random example, conditioned on the trained coarse stage's output."""
-    example, rng = examples.sample_example(), examples.rng
+def compute_fine_loss(networks: OctreeNetworks, examples: ExampleGenerator) -> Tensor:
+    """Return the loss of one random example, conditioned on the frozen coarse stage's output."""
+    example, rng, weights = examples.sample_example(), examples.rng, networks.weights
     is_mean = rng.random() < 0.6
-    conditioning = examples.sample_conditioning(example, is_mean or rng.random() < 0.5).to(device)
-    sdf = example.sdf.to(device) / examples.box.truncation
-    t = torch.tensor(1.0 if is_mean else rng.uniform(0.02, 1), device=device)
-    with torch.no_grad(), autocast(device):
-        clean = 2.0 * example.splits.to(device)[None] - 1
-        coarse_t = t if is_mean else t.new_tensor(MIN_COARSE_TIME)
-        grid = add_noise(clean, coarse_t, sample_noise(clean, rng))
-        occupancy = networks.coarse(grid, coarse_t[None], conditioning).occupancy[0]
-        splits = infer_splits(occupancy) if is_mean else clean[0] > 0
-        tree = Octree.from_splits(splits, examples.box)
-        latents = networks.vae.encode(tree, sdf)[0]
-    with autocast(device):
-        features = compute_leaf_conditioning(tree, occupancy, conditioning.scan_features[0])
+    conditioning = examples.sample_conditioning(example, is_mean or rng.random() < 0.5)
+    sdf, splits = example.sdf.numpy() / examples.box.truncation, example.splits.numpy()
+    t, coarse_t = (1.0, 1.0) if is_mean else (rng.uniform(0.02, 1), MIN_COARSE_TIME)
+    grid = add_noise(2.0 * splits - 1, coarse_t, rng.standard_normal((1, *splits.shape)))
+    occupancy = networks.predict_logits(grid, coarse_t, conditioning).occupancy[0]
+    tree = Octree.from_splits(infer_splits(occupancy) if is_mean else splits, examples.box)
+    features = compute_leaf_conditioning(tree, occupancy, conditioning.scan_features[0])
+    with autocast(networks.device):
+        latents = vae.encode_sdf(weights["vae"], tree, sdf)[0]
         noisy = add_noise(latents, t, sample_noise(latents, rng))
-        predicted = networks.fine(noisy, t, tree, features)
-        decoded = networks.vae.decode(tree, predicted) if is_mean else None
+        predicted = denoise_latents(weights["fine"], tree, features, noisy, t)
+        decoded = vae.decode_latents(weights["vae"], tree, predicted) if is_mean else None
     loss = functional.mse_loss(predicted, latents) / compute_scales(t)[1] ** 2
     return 0.2 * loss + 5 * compute_sdf_loss(decoded, sdf, rng) if decoded else loss

@@ -6,15 +6,15 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import torch
 from scipy.spatial.transform import Rotation
 
 from shapefill.errors import InputError
-from shapefill.geometry.arrays import Points
+from shapefill.geometry.arrays import Array, Points
 from shapefill.geometry.surfaces import compute_part_sdfs
 from shapefill.geometry.transforms import build_similarity
+from shapefill.models.devices import to_device
 from shapefill.priors.base import Prior
-from shapefill.priors.network_modules import build_network, export_weights
+from shapefill.priors.networks import export_weights, read_weights
 from shapefill.priors.octree.calibration import calibrate_prior
 from shapefill.priors.octree.config import Calibration, OctreeMetadata, OctreePrior
 from shapefill.priors.octree.model.box import LATENT_DEPTH, Box
@@ -28,6 +28,7 @@ from shapefill.training import collection
 from shapefill.training.dataset import TrainingSet
 from shapefill.training.loader import iterate_batches
 from shapefill.training.trainer import Trainer
+from shapefill.training.weights import initialize_weights, load_parameters
 
 DEFAULT_SIZES = {"widths": (32, 64, 128), "blocks": 5, "depth": 6}
 FIXED_SIZES = {"graph_width": 32, "vae_width": 24}  # no option sets these
@@ -96,29 +97,30 @@ def build_metadata(
     )
 
 
-def compute_min_volumes(examples: ExampleGenerator) -> torch.Tensor:
+def compute_min_volumes(examples: ExampleGenerator) -> Array:
     """Return each part's 5th-percentile volume, in cells of the latent depth."""
     cell_size, min_volumes = examples.box.get_cell_size(LATENT_DEPTH), []
     for label in examples.labels:
         sdfs = [shape[label].sdf for shape in examples.shapes if label in shape]
         volumes = [(sdf.values < 0).sum() * (sdf.spacing / cell_size) ** 3 for sdf in sdfs]
         min_volumes.append(np.quantile(volumes or 0, 0.05))
-    return torch.tensor(min_volumes)
+    return np.array(min_volumes)
 
 
-def initialize_networks(architecture: dict[str, Any], start: OctreePrior | None) -> OctreeNetworks:
+def initialize_networks(
+    architecture: dict[str, Any], start: OctreePrior | None, trainer: Trainer
+) -> OctreeNetworks:
     """Return new networks, with every weight of `start` whose shape is unchanged."""
-    networks = OctreeNetworks(**architecture)
-    if start:
-        initial = networks.state_dict()
-        pretrained = build_network(start, OctreeNetworks).state_dict()
-        if architecture["has_quantile_head"] and not start.architecture.get("has_quantile_head"):
-            for name in ("coarse.unet.head.weight", "coarse.unet.head.bias"):
-                head = pretrained[name]
-                pretrained[name] = torch.cat([head, torch.zeros_like(head[:8])])
-        matching = {name: w for name, w in pretrained.items() if w.shape == initial[name].shape}
-        networks.load_state_dict(matching, strict=False)
-    return networks
+    networks, head = OctreeNetworks(**architecture), "coarse.unet.head"
+    arrays = initialize_weights(networks, np.random.default_rng(trainer.seed))
+    arrays[f"{head}.weight"] *= 0.2
+    arrays[f"{head}.bias"][:9] = -0.8  # most cells are empty
+    pretrained = read_weights(start, OctreeNetworks) if start else {}
+    if start and networks.has_quantile_head and not start.architecture.get("has_quantile_head"):
+        for name in (f"{head}.weight", f"{head}.bias"):
+            pretrained[name] = np.concatenate([pretrained[name], 0 * pretrained[name][:8]])
+    arrays |= {name: w for name, w in pretrained.items() if w.shape == arrays[name].shape}
+    return load_parameters(networks, arrays, trainer.device)
 
 
 def is_resumed_without_head(trainer: Trainer, part_count: int) -> bool:
@@ -131,7 +133,8 @@ def fit_networks(
     networks: OctreeNetworks, examples: ExampleGenerator, trainer: Trainer, seconds: float
 ) -> int:
     """Train the VAE, the coarse stage and then the fine one. Return the coarse step count."""
-    device, rng, vae, coarse = trainer.device, trainer.rng, networks.vae, networks.coarse
+    device, rng = trainer.device, trainer.rng
+    vae, coarse, fine = (networks.weights[name] for name in ("vae", "coarse", "fine"))
     reserved_seconds = trainer.get_remaining_seconds() - seconds
 
     def allocate_seconds(fraction: float) -> float:
@@ -143,10 +146,10 @@ def fit_networks(
     batches = iterate_batches(sample_example, COARSE_BATCH_SIZE, rng, device)
     coarse_loss = partial(losses.compute_coarse_loss, coarse, batches, rng)
     step_count = trainer.fit_network("coarse", coarse, coarse_loss, allocate_seconds(0.8))
-    vae.requires_grad_(False)
-    fine_loss = partial(losses.compute_fine_loss, networks, examples, device)
-    trainer.fit_network("fine", networks.fine, fine_loss, allocate_seconds(1), 5e-3)
-    networks.eval().requires_grad_(False)
+    networks.weights.requires_grad_(False)
+    fine_loss = partial(losses.compute_fine_loss, networks, examples)
+    trainer.fit_network("fine", fine.requires_grad_(), fine_loss, allocate_seconds(1), 5e-3)
+    fine.requires_grad_(False)
     return step_count
 
 
@@ -171,12 +174,12 @@ def train_prior(
     settings: dict[str, Any] = start.architecture if start else DEFAULT_SIZES | FIXED_SIZES | sizes
     architecture = {**settings, "sides": box.sides, "length": box.length, "labels": labels}
     architecture["has_quantile_head"] = not is_resumed_without_head(trainer, len(labels))
-    networks = initialize_networks(architecture, start).to(trainer.device)
+    networks = initialize_networks(architecture, start, trainer)
     is_symmetric = is_mirror_symmetric(training_shapes, box)
     examples = (SpineExampleGenerator if is_spine else ExampleGenerator)(
         training_shapes, box, labels, is_symmetric, trainer.rng, architecture["depth"]
     )
-    networks.volumes.copy_(compute_min_volumes(examples))
+    networks.weights["volumes"] = to_device(compute_min_volumes(examples), trainer.device)
     remaining_seconds = trainer.get_remaining_seconds()
     seconds = max(remaining_seconds - 1.3 * calibration_seconds, remaining_seconds / 4)
     step_count = fit_networks(networks, examples, trainer, seconds)

@@ -8,8 +8,7 @@ from shapefill.completion.preprocessing import PreprocessedScan
 from shapefill.completion.result import Completion
 from shapefill.geometry.shape import Shape
 from shapefill.geometry.transforms import transform_points
-from shapefill.models.devices import select_torch_device as select_device
-from shapefill.priors.network_modules import get_network
+from shapefill.priors.networks import get_network
 from shapefill.priors.points.config import PointsPrior
 from shapefill.priors.points.inference.ensemble import SampleEnsemble
 from shapefill.priors.points.inference.pose import refine_pose
@@ -30,7 +29,7 @@ def complete_object(
 ) -> tuple[Completion, Posterior]:
     """Return the completion of `scan`, in its frame and units, and the underlying posterior."""
     options, rng = registration.options, np.random.default_rng(scan.options.seed)
-    network = get_network(registration.prior, PointDenoiser, select_device(options.device))
+    network = get_network(registration.prior, PointDenoiser, options.device)
     run_method = run_default_method if options.method == "auto" else run_nsds
     (best, *samples), posterior = run_method(registration, network, rng)
 
@@ -70,7 +69,7 @@ def generate_clouds(
     prior: PointsPrior, count: int, seed: int, device: str, progress: Progress
 ) -> list[Shape]:
     """Return `count` unconditional samples, in the frame of the training files."""
-    network = get_network(prior, PointDenoiser, select_device(device))
+    network = get_network(prior, PointDenoiser, device)
     rng, shapes = np.random.default_rng(seed), list[Shape]()
     for start in range(0, count, GENERATION_BATCH_SIZE):
         progress("generating", start / count)

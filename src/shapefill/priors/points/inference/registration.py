@@ -1,4 +1,4 @@
-"""Registration of a scan to a point prior's templates. Needs no torch."""
+"""Registration of a scan to a point prior's templates."""
 
 from dataclasses import replace
 from typing import NamedTuple

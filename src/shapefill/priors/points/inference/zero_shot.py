@@ -1,7 +1,6 @@
 """Completion by NSDS. The network is never conditioned on the scan, even for the pose."""
 
 import numpy as np
-import torch
 from numpy.random import Generator
 
 from shapefill.completion.assembly import MIN_SCAN_DISTANCE, SurfaceEstimate
@@ -10,13 +9,13 @@ from shapefill.diffusion.nsds_settings import SETTINGS_BY_METHOD, Nsds
 from shapefill.geometry.arrays import Array, Points
 from shapefill.geometry.distances import compute_nearest_distances
 from shapefill.geometry.sampling import downsample_by_voxel, downsample_evenly
+from shapefill.models.devices import import_torch, select_torch_device, to_device, to_numpy
 from shapefill.priors.points.inference.ensemble import SampleEnsemble
 from shapefill.priors.points.inference.posterior import PosedScan, Posterior
 from shapefill.priors.points.inference.registration import Registration
 from shapefill.priors.points.model.denoiser import SIGMA_DATA, PointDenoiser
 from shapefill.priors.points.model.density import Density
 from shapefill.priors.points.model.grid import splat_points
-from shapefill.priors.points.model.sampling import convert_to_tensor
 
 UNCERTAINTY_SCALE = 1.15  # the prior's regression is fitted to conditioned samples, which err less
 
@@ -35,7 +34,6 @@ class ZeroShotPosterior(Posterior):
         return distances + self.observed_uncertainty
 
 
-@torch.inference_mode()
 def run_nsds(
     registration: Registration, network: PointDenoiser, rng: Generator
 ) -> tuple[list[SurfaceEstimate], Posterior]:
@@ -50,18 +48,16 @@ def run_nsds(
     symmetries = metadata.symmetries if settings.mirror else np.empty((0, 3))
     images = scan.carve_free_space((symmetries[:, None] * points).reshape(-1, 3))
     guide_points = select_guide_points(np.concatenate([points, images]), settings, rng)
-    clouds = sample_nsds(
-        settings.denoiser or network,
-        convert_to_tensor(network, guide_points),
-        torch.Generator().manual_seed(int(rng.integers(2**63))),
-        settings,
-        count=settings.runs + options.samples,
-        spread=SIGMA_DATA,
-        progress=options.progress,
-    )
-    grid = splat_points(clouds[: settings.runs] / network.extent).sum(0)[0]
-    runs, samples = np.split(clouds.cpu().numpy(), [settings.runs])
-    density = Density((grid / grid.sum()).cpu().numpy(), network.extent.cpu().numpy())
+    denoiser, device, count = network, network.device, settings.runs + options.samples
+    if settings.denoiser:
+        denoiser = import_torch("`Nsds.denoiser`").inference_mode()(settings.denoiser)
+        device = select_torch_device(options.device)
+    guide = to_device(guide_points, device)
+    clouds = sample_nsds(denoiser, guide, rng, settings, count, SIGMA_DATA, options.progress)
+    runs, samples = np.split(to_numpy(clouds), [settings.runs])
+    extent = np.array(network.extent, np.float32)
+    grid = splat_points(runs / extent).sum(0)
+    density = Density(grid / grid.sum(), extent)
     ensemble = SampleEnsemble(runs)
     posterior = ZeroShotPosterior(scan, symmetries, ensemble, density, metadata.uncertainty)
     if settings.runs == 1:

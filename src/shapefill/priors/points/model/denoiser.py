@@ -6,21 +6,18 @@ density. Bayes' rule then moves each point, and a small MLP adds detail finer th
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
-import torch
-from torch import Tensor, nn
+from einops import rearrange
 
-from shapefill.models.devices import autocast
-from shapefill.models.unet_modules import (
-    SIDE,
-    GridUNet,
-    depth_to_space,
-    space_to_depth,
-    zero_parameters,
-)
+from shapefill.models.devices import DeviceArray, autocast, get_namespace, to_device, to_float32
+from shapefill.models.kernels import stop_gradient
+from shapefill.models.network import Network, Specs, specify_mlp
+from shapefill.models.unet import apply_mlp, embed_level, run_unet, specify_unet, split_blocks
 from shapefill.priors.points.model.grid import (
     GRID_SIZE,
+    compute_log_softmax,
     compute_posterior_means,
     interpolate_grid,
     splat_points,
@@ -34,119 +31,102 @@ NOISE_FEATURE_COUNT = 9
 class GridConditioning(NamedTuple):
     """The encoded scan that the denoiser is conditioned on."""
 
-    grid: Tensor  # (batch, 1, 32, 32, 32) from `encode_scans`; zero for no scan
-    is_pose_estimated: Tensor  # (batch,) 1 for an estimated pose, 0 for an exact one
+    grid: DeviceArray  # (batch, 32, 32, 32) from `encode_scans`; zero for no scan
+    is_pose_estimated: DeviceArray  # (batch,) 1 for an estimated pose, 0 for an exact one
 
 
 class DensityPrediction(NamedTuple):
     """The surface density, given a cloud at one noise level."""
 
-    log_density: Tensor  # (batch, 32, 32, 32)
-    features: Tensor  # (batch, FEATURE_COUNT, 16, 16, 16)
-    sigma: Tensor  # (batch,)
+    log_density: DeviceArray  # (batch, 32, 32, 32)
+    features: DeviceArray  # (batch, 16, 16, 16, FEATURE_COUNT)
+    sigma: DeviceArray  # (batch,)
 
 
-def compute_output_scale(sigma: Tensor) -> Tensor:
+def compute_output_scale(sigma: DeviceArray) -> DeviceArray:
     """Return the expected error of a denoiser at `sigma`: EDM's c_out."""
-    return sigma * SIGMA_DATA / (sigma.square() + SIGMA_DATA**2).sqrt()
+    return sigma * SIGMA_DATA / (sigma**2 + SIGMA_DATA**2) ** 0.5
 
 
-def embed_sigma(sigma: Tensor) -> Tensor:
-    level = (sigma.log()[:, None] + 1.5) / 3
-    angles = level * 2 ** torch.arange(4, device=level.device)
-    return torch.cat([level, angles.sin(), angles.cos()], dim=1)
+def embed_sigma(sigma: DeviceArray) -> DeviceArray:
+    return embed_level((get_namespace(sigma.device).log(sigma)[:, None] + 1.5) / 3)
 
 
-def compute_moment_features(points: Tensor, sigma: Tensor) -> Tensor:
+def compute_moment_features(points: DeviceArray, sigma: DeviceArray) -> list[DeviceArray]:
     """Return estimates of the clean cloud's mean and variance, the only signal at high σ."""
-    count, noise = points.shape[1], sigma.square()[:, None]
-    mean = points.mean(1) / (0.1**2 + noise / count).sqrt()
-    excess = points.var(1, correction=0) - noise - SIGMA_DATA**2
-    return torch.cat([mean, excess / (0.07**2 + 2 * noise.square() / count).sqrt()], dim=1)
+    count, noise = points.shape[1], sigma[:, None] ** 2
+    mean = points.mean(1) / (0.1**2 + noise / count) ** 0.5
+    excess = get_namespace(points.device).var(points, axis=1) - noise - SIGMA_DATA**2
+    return [mean, excess / (0.07**2 + 2 * noise**2 / count) ** 0.5]
 
 
-class PointDenoiser(nn.Module):
+@dataclass(eq=False)
+class PointDenoiser(Network):
     """Estimates clean points from x + σε, for shapes inside the box [-extent, extent]."""
 
-    extent: Tensor
+    extent: Sequence[float]
+    widths: Sequence[int]
+    blocks: int
+    point_width: int
 
-    def __init__(
-        self, extent: Sequence[float], widths: Sequence[int], blocks: int, point_width: int
-    ) -> None:
-        super().__init__()
-        self.register_buffer("extent", torch.tensor(extent), persistent=False)
-        self.unet = GridUNet(32, 8 + FEATURE_COUNT, NOISE_FEATURE_COUNT + 9, tuple(widths), blocks)
-        self.refine = nn.Sequential(
-            nn.Linear(FEATURE_COUNT + NOISE_FEATURE_COUNT + 9, point_width),
-            nn.SiLU(),
-            nn.Linear(point_width, point_width),
-            nn.SiLU(),
-            zero_parameters(nn.Linear(point_width, 6)),
+    def specify_weights(self) -> Specs:
+        conditions, sizes = (
+            NOISE_FEATURE_COUNT + 9,
+            (self.widths, self.blocks, [GRID_SIZE // 2] * 3),
         )
+        widths = FEATURE_COUNT + conditions, self.point_width, self.point_width, 6
+        unet = specify_unet(32, 8 + FEATURE_COUNT, conditions, *sizes)
+        return {"unet": unet, "refine": specify_mlp(*widths, output_gain=0)}
 
     def encode_scans(
-        self, scans: Tensor, is_pose_estimated: Tensor, weights: Tensor | None = None
+        self, scans: DeviceArray, is_pose_estimated: DeviceArray, weights: DeviceArray | None = None
     ) -> GridConditioning:
         """Encode (batch, n, 3) scans. The (batch, n) `weights` are 0 for padding."""
-        counts = splat_points(scans / self.extent, weights)
-        axes = (1, 2, 3, 4)
-        typical_count = counts.square().sum(axes, True) / counts.sum(axes, True).clamp(min=1e-6)
-        grid = (counts / typical_count.clamp(min=1e-6)).clamp(max=3).sqrt()
+        counts = splat_points(scans / to_device(self.extent, self.device), weights)
+        typical_count = (counts**2).sum((1, 2, 3)) / counts.sum((1, 2, 3)).clip(min=1e-6)
+        grid = (counts / typical_count[:, None, None, None].clip(min=1e-6)).clip(max=3) ** 0.5
         return GridConditioning(grid, is_pose_estimated)
 
     def predict_density(
-        self, points: Tensor, sigma: Tensor, conditioning: GridConditioning | None = None
+        self, points: DeviceArray, sigma: DeviceArray, conditioning: GridConditioning | None = None
     ) -> DensityPrediction:
         """Run the UNet on (batch, n, 3) noisy points at (batch,) noise levels."""
-        batch, count = points.shape[:2]
-        input_extent = (self.extent.square() + (2 * sigma[:, None]).square()).sqrt()
-        cloud = (splat_points(points / input_extent[:, None]) * (1024 / count)).sqrt()
-        scan, is_pose_estimated = conditioning or (torch.zeros_like(cloud), torch.zeros_like(sigma))
-        grids = torch.cat([cloud, scan.expand_as(cloud)], dim=1)
-        flags = [
-            is_pose_estimated.expand(batch),
-            scan.flatten(1).amax(1).sign().expand(batch),
-            torch.full_like(sigma, math.log2(count / 1024)),
-        ]
-        conditions = [
-            embed_sigma(sigma),
-            compute_moment_features(points, sigma),
-            torch.stack(flags, 1),
-        ]
-        with autocast(points.device):
-            # The mirror image is an input too; the network learns how to weight it.
-            output = self.unet(
-                space_to_depth(torch.cat([grids, grids.flip(3)], 1)), torch.cat(conditions, 1)
-            )
-        logits = 4 * depth_to_space(output[:, :8]).float().flatten(1)
-        log_density = logits.log_softmax(1).view(batch, GRID_SIZE, GRID_SIZE, GRID_SIZE)
-        return DensityPrediction(log_density, output[:, 8:].float(), sigma)
+        xp, count = get_namespace(self.device), points.shape[1]
+        extent = xp.hypot(to_device(self.extent, self.device), 2 * sigma[:, None, None])
+        cloud = xp.sqrt(splat_points(points / extent) * (1024 / count))
+        scan, is_pose_estimated = conditioning or (xp.zeros_like(cloud), xp.zeros_like(sigma))
+        grids = xp.broadcast_arrays(cloud, scan)
+        # The mirror image is an input too; the network learns how to weight it.
+        grids = [*grids, *(xp.flip(grid, axis=2) for grid in grids)]
+        cells = rearrange(grids, "c b (x i) (y j) (z k) -> b x y z (c i j k)", i=2, j=2, k=2)
+        has_scan = xp.sign(xp.max(scan, axis=(1, 2, 3)))
+        flags = is_pose_estimated, has_scan, xp.full_like(sigma, math.log2(count / 1024))
+        conditions = [embed_sigma(sigma), *compute_moment_features(points, sigma)]
+        conditions.append(xp.stack(xp.broadcast_arrays(*flags), axis=1))
+        with autocast(self.device):
+            output = run_unet(cells, self.weights["unet"], xp.concat(conditions, axis=1))
+        logits = 4 * to_float32(split_blocks(output[..., :8])[..., 0])
+        log_density = compute_log_softmax(logits, (1, 2, 3))
+        return DensityPrediction(log_density, to_float32(output[..., 8:]), sigma)
 
-    def denoise_points(self, points: Tensor, prediction: DensityPrediction) -> Tensor:
+    def denoise_points(self, points: DeviceArray, prediction: DensityPrediction) -> DeviceArray:
         """Denoise any (batch, n, 3) `points` at `prediction.sigma`, without the UNet."""
-        sigma = prediction.sigma[:, None, None]
-        blur = (sigma.square() + (self.extent / GRID_SIZE).square()).sqrt()
-        density = prediction.log_density.exp()
-        mean = self.extent * compute_posterior_means(
-            points / self.extent, density, blur[:, 0] / self.extent
-        )
+        xp, extent = get_namespace(self.device), to_device(self.extent, self.device)
+        sigma, density = prediction.sigma[:, None, None], xp.exp(prediction.log_density)
+        blur = xp.hypot(sigma, extent / GRID_SIZE)
+        mean = extent * compute_posterior_means(points / extent, density, blur[:, 0] / extent)
         direction = (mean - points) / blur
-        estimate = points + direction * sigma.square() / blur
+        estimate = points + direction * sigma**2 / blur
 
-        coordinates = estimate.detach() / self.extent
-        phase = coordinates * (math.pi * SIDE)
-        noise = embed_sigma(prediction.sigma)[:, None].expand(-1, points.shape[1], -1)
-        inputs = [
-            interpolate_grid(prediction.features, coordinates),
-            direction,
-            phase.sin(),
-            phase.cos(),
-            noise,
-        ]
-        offset, gain = self.refine(torch.cat(inputs, dim=2)).chunk(2, dim=2)
+        coordinates = stop_gradient(estimate) / extent
+        phase = coordinates * (math.pi * GRID_SIZE / 2)
+        noise = embed_sigma(prediction.sigma)[:, None] + xp.zeros_like(phase[..., :1])
+        features = interpolate_grid(prediction.features, coordinates)
+        inputs = xp.concat([features, direction, xp.sin(phase), xp.cos(phase), noise], axis=2)
+        output = apply_mlp(inputs, self.weights["refine"])
+        offset, gain = output[..., :3], output[..., 3:]
         return estimate + compute_output_scale(sigma) * (offset + gain * direction)
 
-    def forward(
-        self, points: Tensor, sigma: Tensor, conditioning: GridConditioning | None = None
-    ) -> Tensor:
-        return self.denoise_points(points, self.predict_density(points, sigma, conditioning))
+    def __call__(self, points: DeviceArray, sigma: DeviceArray) -> DeviceArray:
+        """The unconditional `Denoiser`."""
+        return self.denoise_points(points, self.predict_density(points, sigma))

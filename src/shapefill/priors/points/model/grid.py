@@ -1,54 +1,69 @@
 """Conversion between points and a 32³ grid that spans [-1, 1]³."""
 
-import torch
-from torch import Tensor
-from torch.nn import functional
+from itertools import product
+
+from shapefill.models.devices import DeviceArray, get_namespace
+from shapefill.models.kernels import MIN_EXPONENT, scatter_sum
 
 GRID_SIZE = 32
 
 
-def splat_points(points: Tensor, weights: Tensor | None = None) -> Tensor:
-    """Accumulate (batch, n, 3) `points` trilinearly into (batch, 1, 32, 32, 32) counts.
+def find_corners(points: DeviceArray, size: int) -> tuple[DeviceArray, DeviceArray]:
+    """Return the (batch, 8, n) flat indices and trilinear weights of (batch, n, 3) `points`.
 
-    Points outside the grid count towards its border.
+    The grid has `size` cells a side. Points outside it count as on its border.
     """
-    position = ((points + 1) * (GRID_SIZE / 2) - 0.5).clamp(0, GRID_SIZE - 1.001).mT.contiguous()
-    low = position.floor()
-    x, y, z = torch.stack([1 + low - position, position - low], dim=2).unbind(1)
-    if weights is not None:
-        x = x * weights[:, None]
-    corner_weights = x[:, :, None, None] * y[:, None, :, None] * z[:, None, None, :]
-    corner = ((low[:, 0] * GRID_SIZE + low[:, 1]) * GRID_SIZE + low[:, 2]).long()
-    step = torch.arange(2, device=points.device)
-    index = corner[:, None] + (
-        (step[:, None, None] * GRID_SIZE + step[:, None]) * GRID_SIZE + step
-    ).view(8, 1)
-    counts = points.new_zeros(len(points), GRID_SIZE**3)
-    counts.scatter_add_(1, index.flatten(1), corner_weights.flatten(1))
-    return counts.view(-1, 1, GRID_SIZE, GRID_SIZE, GRID_SIZE)
+    xp = get_namespace(points.device)
+    positions = [((points[..., i] + 1) * (size / 2) - 0.5).clip(0, size - 1.001) for i in range(3)]
+    x, y, z = (xp.astype(position, xp.int64) for position in positions)
+    first = (x * size + y) * size + z
+    indices = [first + ((i * size + j) * size + k) for i, j, k in product((0, 1), repeat=3)]
+    fractions = [position - xp.floor(position) for position in positions]
+    weights = [u * v * w for u, v, w in product(*((1 - f, f) for f in fractions))]
+    return xp.stack(indices, axis=1), xp.stack(weights, axis=1)
 
 
-def interpolate_grid(grid: Tensor, points: Tensor) -> Tensor:
-    """Return (batch, n, c) trilinear samples of (batch, c, x, y, z) at (batch, n, 3) `points`."""
-    coordinates = points.flip(-1)[:, None, None]
-    values = functional.grid_sample(grid, coordinates, padding_mode="border", align_corners=False)
-    return values[:, :, 0, 0].mT
+def splat_points(points: DeviceArray, weights: DeviceArray | None = None) -> DeviceArray:
+    """Accumulate (batch, n, 3) `points` trilinearly into (batch, 32, 32, 32) counts."""
+    indices, values = find_corners(points, GRID_SIZE)
+    values, batch = values if weights is None else values * weights[:, None], len(points)
+    counts = scatter_sum(values.reshape(batch, -1), indices.reshape(batch, -1), GRID_SIZE**3)
+    return counts.reshape(batch, GRID_SIZE, GRID_SIZE, GRID_SIZE)
 
 
-def compute_posterior_means(points: Tensor, density: Tensor, sigma: Tensor) -> Tensor:
+def interpolate_grid(grid: DeviceArray, points: DeviceArray) -> DeviceArray:
+    """Return (batch, n, c) trilinear samples of (batch, s, s, s, c) at (batch, n, 3) `points`."""
+    xp, (batch, size, _, _, width) = get_namespace(points.device), grid.shape
+    indices, weights = find_corners(points, size)
+    indices = indices + size**3 * xp.arange(batch, device=points.device)[:, None, None]
+    corners = xp.take(grid.reshape(-1, width), indices.reshape(-1), axis=0)
+    return xp.einsum("bkn,bknc->bnc", weights, corners.reshape(*weights.shape, width))
+
+
+def compute_log_softmax(logits: DeviceArray, axis: int | tuple[int, ...]) -> DeviceArray:
+    xp = get_namespace(logits.device)
+    shifted = (logits - xp.max(logits, axis=axis, keepdims=True)).clip(min=MIN_EXPONENT)
+    return shifted - xp.log(xp.exp(shifted).sum(axis, keepdims=True))
+
+
+def compute_posterior_means(
+    points: DeviceArray, density: DeviceArray, sigma: DeviceArray
+) -> DeviceArray:
     """Return E[x | x + σε] at (batch, n, 3) noisy points, for x drawn from `density`.
 
     `density` is (batch, 32, 32, 32), and `sigma` is (batch, 3), one for each axis. The moments
     are tabulated on a grid; the Gaussian is separable, so each axis is one product.
     """
-    table_extent = (1 + (3.5 * sigma).square()).sqrt()
-    centers = (torch.arange(GRID_SIZE, device=density.device) + 0.5) * (2 / GRID_SIZE) - 1
+    xp = get_namespace(points.device)
+    table_extent = xp.sqrt(1 + (3.5 * sigma) ** 2)
+    indices = xp.arange(GRID_SIZE, dtype=sigma.dtype, device=sigma.device)
+    centers = (indices + 0.5) * (2 / GRID_SIZE) - 1
     offsets = (table_extent[..., None, None] * centers[:, None] - centers) / sigma[..., None, None]
     # The lower bounds keep distant cells from underflowing into slow denormals.
-    kernel = (-0.5 * offsets.square()).log_softmax(-1).clamp(min=-20).exp()
-    (x, y, z), (moment_x, moment_y, moment_z) = kernel.unbind(1), (kernel * centers).unbind(1)
+    kernel = xp.exp(compute_log_softmax(-0.5 * offsets**2, -1).clip(min=-20))
+    x, y, z = xp.unstack(kernel, axis=1)
 
-    def blur_last_axis(grid: Tensor, weights: Tensor) -> Tensor:
+    def blur_last_axis(grid: DeviceArray, weights: DeviceArray) -> DeviceArray:
         """Blur the last axis and move it to the front."""
         return weights @ grid.reshape(len(grid), -1, GRID_SIZE).mT
 
@@ -56,11 +71,11 @@ def compute_posterior_means(points: Tensor, density: Tensor, sigma: Tensor) -> T
     blurred_z = blur_last_axis(density, z)
     blurred_yz = blur_last_axis(blurred_z, y)
     moments = [
-        blur_last_axis(blurred_yz, moment_x),
-        blur_last_axis(blur_last_axis(blurred_z, moment_y), x),
-        blur_last_axis(blur_last_axis(blur_last_axis(density, moment_z), y), x),
+        blur_last_axis(blurred_yz, x * centers),
+        blur_last_axis(blur_last_axis(blurred_z, y * centers), x),
+        blur_last_axis(blur_last_axis(blur_last_axis(density, z * centers), y), x),
         blur_last_axis(blurred_yz, x),
     ]
-    table = torch.stack(moments, dim=1).view(-1, 4, GRID_SIZE, GRID_SIZE, GRID_SIZE)
-    first_moment, total = interpolate_grid(table, points / table_extent[:, None]).split(3, dim=2)
-    return first_moment / total
+    table = xp.stack(moments, axis=3).reshape(*density.shape, 4)
+    samples = interpolate_grid(table, points / table_extent[:, None])
+    return samples[..., :3] / samples[..., 3:]

@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 
 import numpy as np
-import torch
 from numpy.random import Generator
-from torch import Tensor
 
 from shapefill.diffusion.solver import build_karras_sigmas, sample_dpmpp_2m
 from shapefill.geometry.arrays import Array, Points
+from shapefill.models.devices import DeviceArray, to_device, to_numpy
 from shapefill.priors.points.model.denoiser import (
     SIGMA_DATA,
     DensityPrediction,
@@ -16,6 +15,7 @@ from shapefill.priors.points.model.denoiser import (
     PointDenoiser,
 )
 from shapefill.priors.points.model.density import Density
+from shapefill.priors.points.model.grid import compute_log_softmax
 
 UNCONDITIONAL_MAX_SIGMA = 5.0
 CONDITIONAL_MAX_SIGMA = 3.5  # the scan already determines the coarsest structure
@@ -31,19 +31,13 @@ MAX_BATCH_SIZE = 16
 CONDITIONING_POINT_COUNT = 2048
 
 
-def convert_to_tensor(network: PointDenoiser, values: Array) -> Tensor:
-    """Return `values` in float32 on the device of `network`."""
-    return torch.as_tensor(values, dtype=torch.float32, device=network.extent.device)
-
-
 def build_conditioning(
     network: PointDenoiser, scans: Sequence[Points], is_pose_estimated: bool
 ) -> GridConditioning:
-    flags = convert_to_tensor(network, np.full(len(scans), is_pose_estimated))
-    return network.encode_scans(convert_to_tensor(network, np.stack(scans)), flags)
+    flags = to_device(np.full(len(scans), is_pose_estimated), network.device)
+    return network.encode_scans(to_device(scans, network.device), flags)
 
 
-@torch.inference_mode()
 def sample_point_clouds(
     network: PointDenoiser,
     scan: Points | None,
@@ -71,30 +65,28 @@ def sample_point_clouds(
             noisy = max_sigma * noise + np.stack(clouds)
         else:
             noisy = np.hypot(max_sigma, SIGMA_DATA) * noise
-        batches.append(run_solver(network, convert_to_tensor(network, noisy), conditioning, sigmas))
-    return torch.cat(batches).cpu().numpy()
+        batches.append(run_solver(network, noisy, conditioning, sigmas))
+    return np.concatenate(batches)
 
 
 def run_solver(
-    network: PointDenoiser, noisy: Tensor, conditioning: GridConditioning | None, sigmas: Tensor
-) -> Tensor:
+    network: PointDenoiser, noisy: Points, conditioning: GridConditioning | None, sigmas: Array
+) -> Points:
     reuse_sigma = min(REUSE_SIGMA, float(sigmas[-2]))
     prediction: DensityPrediction | None = None
 
-    def denoise_points(noisy: Tensor, sigma: Tensor) -> Tensor:
+    def denoise_points(noisy: DeviceArray, sigma: DeviceArray) -> DeviceArray:
         nonlocal prediction
         if prediction is None or sigma[0] > reuse_sigma:
             prediction = network.predict_density(noisy[:, :UNET_POINT_COUNT], sigma, conditioning)
             if sigma[0] < SHARPENING_SIGMA:
-                logits = SHARPNESS * prediction.log_density
-                log_density = logits.flatten(1).log_softmax(1).view_as(logits)
+                log_density = compute_log_softmax(SHARPNESS * prediction.log_density, (1, 2, 3))
                 prediction = prediction._replace(log_density=log_density)
         return network.denoise_points(noisy, prediction._replace(sigma=sigma))
 
-    return sample_dpmpp_2m(denoise_points, noisy, sigmas)
+    return to_numpy(sample_dpmpp_2m(denoise_points, to_device(noisy, network.device), sigmas))
 
 
-@torch.inference_mode()
 def predict_surface_density(
     network: PointDenoiser, scan: Points, symmetries: Array, rng: Generator, is_pose_estimated: bool
 ) -> Density:
@@ -104,12 +96,12 @@ def predict_surface_density(
     averaged over the reflections with (s, 3) signs `symmetries`, which reduces the network's bias.
     """
     signs = np.concatenate([np.ones((1, 3)), symmetries])
-    noise = convert_to_tensor(network, rng.standard_normal((len(signs), UNET_POINT_COUNT, 3)))
-    sigma = convert_to_tensor(network, np.full(len(signs), UNINFORMATIVE_SIGMA))
+    noise = to_device(rng.standard_normal((len(signs), UNET_POINT_COUNT, 3)), network.device)
+    sigma = to_device(np.full(len(signs), UNINFORMATIVE_SIGMA), network.device)
     conditioning = build_conditioning(network, list(signs[:, None] * scan), is_pose_estimated)
     prediction = network.predict_density(UNINFORMATIVE_SIGMA * noise, sigma, conditioning)
     grids = [
         np.flip(grid, tuple(np.flatnonzero(sign < 0)))
-        for grid, sign in zip(prediction.log_density.exp().cpu().numpy(), signs, strict=True)
+        for grid, sign in zip(np.exp(to_numpy(prediction.log_density)), signs, strict=True)
     ]
-    return Density(np.mean(grids, axis=0), network.extent.cpu().numpy())
+    return Density(np.mean(grids, axis=0), np.array(network.extent, np.float32))

@@ -118,6 +118,6 @@ class PointBatches:
         denoised = network.denoise_points(noisy[:, :DENOISED_POINT_COUNT], prediction)
         error = denoised - clean[:, :DENOISED_POINT_COUNT]
         denoising_loss = (error / compute_output_scale(sigma)[:, None, None]).square().mean()
-        density = splat_points(clouds / network.extent)[:, 0] / CLOUD_POINT_COUNT
+        density = splat_points(clouds / clouds.new_tensor(network.extent)) / CLOUD_POINT_COUNT
         divergence = (density.xlogy(density) - density * prediction.log_density).sum() / len(clouds)
         return denoising_loss + divergence

@@ -10,7 +10,7 @@ import torch
 from shapefill.geometry.arrays import Points
 from shapefill.geometry.transforms import normalize_points
 from shapefill.priors.base import Prior
-from shapefill.priors.network_modules import build_network, export_weights
+from shapefill.priors.networks import export_weights, read_weights
 from shapefill.priors.points.calibration import calibrate_prior
 from shapefill.priors.points.config import PointsMetadata, PointsPrior, UncertaintyCalibration
 from shapefill.priors.points.inference.posterior import UNCERTAINTY_FEATURE_COUNT
@@ -20,6 +20,7 @@ from shapefill.training.collection import compute_extent, split_train_validation
 from shapefill.training.dataset import TrainingSet
 from shapefill.training.loader import iterate_batches
 from shapefill.training.trainer import Trainer
+from shapefill.training.weights import initialize_weights, load_parameters
 
 DEFAULT_SIZES = {"widths": (32, 64, 160), "blocks": 5, "point_width": 64}
 CPU = torch.device("cpu")
@@ -35,7 +36,7 @@ def compute_validation_loss(network: PointDenoiser, clouds: list[Points], seed: 
     batches = PointBatches(clouds, np.ones(len(clouds)), np.random.default_rng(seed))
     loader = iterate_batches(batches.sample_example, BATCH_SIZE, batches.rng, CPU)
     losses = [
-        batches.compute_loss(network, [tensor.to(network.extent) for tensor in batch])
+        batches.compute_loss(network, [tensor.to(network.device) for tensor in batch])
         for batch in islice(loader, VALIDATION_BATCH_COUNT)
     ]
     return round(torch.stack(losses).mean().item(), 4)
@@ -54,16 +55,16 @@ def train_prior(
     training = [clouds[index] for index in training_indices]
     settings = start.architecture if start else DEFAULT_SIZES | sizes
     architecture: dict[str, Any] = settings | {"extent": compute_extent(training)}
-    start = replace(start, architecture=architecture) if start else None
-    network = build_network(start, PointDenoiser) if start else PointDenoiser(**architecture)
-    network.to(trainer.device)
+    network, rng = PointDenoiser(**architecture), np.random.default_rng(trainer.seed)
+    arrays = read_weights(start, PointDenoiser) if start else initialize_weights(network, rng)
+    load_parameters(network, arrays, trainer.device)
 
     batches = PointBatches(training, weights[training_indices], trainer.rng)
     remaining = trainer.get_remaining_seconds()
     seconds = max(remaining - OVERRUN_FACTOR * calibration_seconds - 2, remaining / 4)
     loader = iterate_batches(batches.sample_example, BATCH_SIZE, trainer.rng, trainer.device)
     step_count = trainer.fit_network(
-        "training", network, lambda: batches.compute_loss(network, next(loader)), seconds
+        "training", network.weights, lambda: batches.compute_loss(network, next(loader)), seconds
     )
 
     zeros = [0.0] * UNCERTAINTY_FEATURE_COUNT

@@ -10,6 +10,7 @@ import torch
 import shapefill
 from shapefill.priors.octree.training.losses import compute_quantile_loss
 from shapefill.priors.octree.training.train import initialize_networks, is_resumed_without_head
+from shapefill.training.trainer import Trainer
 
 STORED_PRIOR = Path(__file__).parents[2] / "data/version-0.1/octree.safetensors"
 
@@ -26,8 +27,10 @@ def test_loss_is_lowest_at_the_error_of_the_predicted_surface():
 
 def test_fine_tuning_adds_the_head_and_keeps_the_other_outputs():
     start = shapefill.load_prior(STORED_PRIOR)
-    networks = initialize_networks(start.architecture | {"has_quantile_head": True}, start)
-    weights = networks.coarse.unet.head.weight.detach().numpy()
+    networks = initialize_networks(
+        start.architecture | {"has_quantile_head": True}, start, Trainer(1)
+    )
+    weights = networks.weights["coarse"]["unet"]["head"]["weight"].detach().numpy()
     np.testing.assert_array_equal(weights[:-8], start.arrays["network.coarse.unet.head.weight"])
 
 
