@@ -121,6 +121,6 @@ def measure_nsds(data: Path, cache: ResultCache) -> dict[str, str]:
     return {
         "nsds_methods": format_table(["Scans", "Count", *METHODS], method_rows),
         "nsds_paper": format_table(["Method", "view", "cut"], paper_rows),
-        "nsds_settings": format_table(["Settings", "CD", "F1"], setting_rows),
+        "nsds": format_table(["Settings", "CD", "F1"], setting_rows),
         "nsds_claims": format_table(["Claim", "CD ratio", "Wins", "Here it"], claim_rows),
     }

@@ -1,6 +1,6 @@
 from .completion.result import Result as Result
+from .diffusion.nsds import Nsds as Nsds
 from .diffusion.nsds import sample_nsds as sample_nsds
-from .diffusion.nsds_settings import Nsds as Nsds
 from .errors import InputError as InputError
 from .errors import NoFit as NoFit
 from .io.depth_frames import from_depth as from_depth

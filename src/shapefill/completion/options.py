@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from shapefill.diffusion.nsds_settings import Nsds
+from shapefill.diffusion.nsds import Nsds
 from shapefill.errors import InputError
 from shapefill.geometry.arrays import Array
 from shapefill.progress import Progress, ignore_progress

@@ -93,18 +93,10 @@ def multiply_sparse(features: DeviceArray, matrix: csr_array) -> DeviceArray:
 
 
 @dispatch_tensors
-def scatter_sum(values: DeviceArray, indices: DeviceArray, size: int) -> DeviceArray:
-    """Return the (batch, size) sums of the (batch, n) `values` at each of their `indices`."""
-    sums = np.zeros((len(values), size), values.dtype)
-    for row in zip(sums, indices, values, strict=True):
-        np.add.at(*row)
-    return sums
-
-
-@dispatch_tensors
-def scatter_min(values: DeviceArray, indices: DeviceArray, size: int, limit: float) -> DeviceArray:
-    """Like `scatter_sum`, but return the minima, which are at most `limit`."""
-    minima = np.full((len(values), size), limit, values.dtype)
-    for row in zip(minima, indices, values, strict=True):
-        np.minimum.at(*row)
-    return minima
+def reduce_at(values: DeviceArray, indices: DeviceArray, size: int, reduction: str) -> DeviceArray:
+    """Return the (batch, size) "sum" or "amin" of the (batch, n) `values` at their `indices`."""
+    ufunc, identity = {"sum": (np.add, 0), "amin": (np.minimum, np.inf)}[reduction]
+    outputs = np.full((len(values), size), identity, values.dtype)
+    for row in zip(outputs, indices, values, strict=True):
+        ufunc.at(*row)
+    return outputs

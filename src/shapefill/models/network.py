@@ -67,6 +67,11 @@ class Network(ABC):
     @abstractmethod
     def specify_weights(self) -> Specs: ...
 
+    def sample_weights(self, rng: np.random.Generator) -> dict[str, Array]:
+        """Return random initial weights by name."""
+        specs = flatten_tree(self.specify_weights()).items()
+        return {name: s.mean + s.bound * rng.uniform(-1, 1, s.shape) for name, s in specs}
+
     def load_weights(
         self, arrays: Mapping[str, Array], device: Device, container: Callable = dict
     ) -> Self:

@@ -54,9 +54,6 @@ def compute_attention(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
     return (query @ key.mT * query.shape[-1] ** -0.5).softmax(-1) @ value
 
 
-def scatter_sum(values: Tensor, indices: Tensor, size: int) -> Tensor:
-    return values.new_zeros(len(values), size).scatter_add_(1, indices, values)
-
-
-def scatter_min(values: Tensor, indices: Tensor, size: int, limit: float) -> Tensor:
-    return values.new_full((len(values), size), limit).scatter_reduce(1, indices, values, "amin")
+def reduce_at(values: Tensor, indices: Tensor, size: int, reduction: str) -> Tensor:
+    outputs = values.new_full((len(values), size), 0 if reduction == "sum" else torch.inf)
+    return outputs.scatter_reduce_(1, indices, values, reduction)

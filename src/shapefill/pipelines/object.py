@@ -11,7 +11,6 @@ from shapefill.completion.result import Result
 from shapefill.meshing.repair import is_closed_solid
 from shapefill.pipelines.merging import load_scan
 from shapefill.pipelines.results import build_result
-from shapefill.pipelines.runtime import configure_runtime
 from shapefill.pipelines.selection import select_prior, validate_options
 from shapefill.priors.base import Prior
 from shapefill.priors.registry import create_backend, load_prior
@@ -44,10 +43,9 @@ def complete(scan: Any, prior: Prior | str | Path | None = None, **keywords: Any
     options = Options(**keywords)
     requested_prior = None if prior is None else load_prior(prior)
     validate_options(options, requested_prior)
-    with configure_runtime():
-        shape = load_scan(scan, options.label)
-        preprocessed = preprocess_scan(shape, options, is_single_object=is_closed_solid(shape))
-        prior = select_prior(preprocessed, requested_prior)
-        completion = create_backend(prior).complete_scan(preprocessed)
-        result = build_result(refine_completion(completion, preprocessed), preprocessed, prior.name)
+    shape = load_scan(scan, options.label)
+    preprocessed = preprocess_scan(shape, options, is_single_object=is_closed_solid(shape))
+    prior = select_prior(preprocessed, requested_prior)
+    completion = create_backend(prior).complete_scan(preprocessed)
+    result = build_result(refine_completion(completion, preprocessed), preprocessed, prior.name)
     return replace(result, seconds=time.perf_counter() - start_time)

@@ -17,8 +17,8 @@ from shapefill.errors import InputError, NoFit
 from shapefill.geometry.arrays import Points
 from shapefill.geometry.shape import Shape
 from shapefill.io.frames import load_frames
+from shapefill.models.devices import select_device
 from shapefill.pipelines.results import build_object_mesh, build_result
-from shapefill.pipelines.runtime import configure_runtime
 from shapefill.priors.base import Prior, PriorBackend
 from shapefill.priors.registry import (
     GENERAL_PRIOR,
@@ -102,17 +102,14 @@ def complete_scene(
     frames = load_frames(frame, intrinsics, depth_scale, mask, color, camera_pose)
     input_paths = [path for loaded in frames for path in loaded.input_paths]
     input_paths += [Path(prior).absolute()] if isinstance(prior, str | Path) else []
-    with configure_runtime():
-        layout = build_layout(frames, options)
-        del frames  # only the key frames are needed from here
-        scene = complete_layout(layout, loaded_prior, options)
+    layout = build_layout(frames, options)
+    del frames  # only the key frames are needed from here
+    scene = complete_layout(layout, loaded_prior, options)
     first_frame = replace(scene.frame, input_paths=input_paths)
     return replace(scene, frame=first_frame, seconds=time.perf_counter() - start_time)
 
 
 def complete_layout(layout: Layout, prior: Prior, options: Options) -> Scene:
-    from shapefill.models.devices import select_device
-
     select_device(options.device)  # fails once, not for each object
     backend, excluded = create_backend(prior), list(layout.excluded)
     is_general = get_spec(prior.kind).is_general

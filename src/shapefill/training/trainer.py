@@ -9,6 +9,7 @@ from torch import nn
 
 from shapefill.errors import InputError
 from shapefill.geometry.arrays import Array
+from shapefill.models.network import Network
 from shapefill.progress import Progress, ignore_progress
 from shapefill.training.checkpoint import Checkpoint
 from shapefill.training.distributed import SINGLE_PROCESS, DistributedContext, LossFunction
@@ -59,6 +60,10 @@ class Trainer:
     def save_stage(self, stage: str, arrays: dict[str, Array]) -> None:
         if self.checkpoint and self.context.is_main_process:
             self.checkpoint.save_stage(stage, arrays)
+
+    def load_parameters[T: Network](self, network: T, arrays: dict[str, Array]) -> T:
+        """Return `network` with trainable `arrays`: each subtree of its `weights` is a module."""
+        return network.load_weights(arrays, self.device, nn.ParameterDict)
 
     def fit_network(
         self,

@@ -5,7 +5,6 @@ import pytest
 from scipy.special import softmax
 
 from shapefill.diffusion.schedule import compute_scales
-from shapefill.models.network import flatten_tree
 from shapefill.priors.octree.model import samplers
 from shapefill.priors.octree.model.box import Box, compute_scan_features
 from shapefill.priors.octree.model.networks import OctreeNetworks
@@ -75,8 +74,7 @@ def test_the_output_depth_is_a_setting(tree, depth):
     axes = [np.linspace(-n, n, side) for n, side in sides]
     sdf = (np.linalg.norm(np.meshgrid(*axes, indexing="ij"), axis=0) - 3).clip(-1, 1)
     networks = OctreeNetworks(BOX.sides, BOX.length, [1], (8, 8, 32), 0, depth, 8, 8)
-    specs = flatten_tree(networks.specify_weights())
-    networks.load_weights({name: np.zeros(spec.shape) for name, spec in specs.items()}, "cpu")
+    networks.load_weights(networks.sample_weights(make_generator()), "cpu")
     latents = encode_sdf(networks.weights["vae"], tree, sdf)[0]
     decoded = decode_latents(networks.weights["vae"], tree, latents, sdf)
     assert latents.shape == (len(tree.sizes), 3)

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from scipy.special import logsumexp, softmax
 
-from shapefill.models.network import flatten_tree
 from shapefill.priors.points.model.denoiser import FEATURE_COUNT, DensityPrediction, PointDenoiser
 from shapefill.priors.points.model.grid import splat_points
 from shapefill.priors.points.model.sampling import predict_surface_density, sample_point_clouds
@@ -19,8 +18,7 @@ class TwoShapeDenoiser(PointDenoiser):
 
     def __init__(self):
         super().__init__([1.0, 1.0, 1.0], (8, 8, 32), blocks=0, point_width=64)
-        specs = flatten_tree(self.specify_weights())
-        self.load_weights({name: np.zeros(spec.shape) for name, spec in specs.items()}, "cpu")
+        self.load_weights(self.sample_weights(np.random.default_rng(0)), "cpu")
         self.call_count = 0
 
     def predict_density(self, points, sigma, conditioning=None):

@@ -8,7 +8,6 @@ from scipy.spatial.transform import Rotation
 from shapefill.completion.options import Options
 from shapefill.completion.preprocessing import normalize_cloud
 from shapefill.geometry.shape import Shape
-from shapefill.models.network import flatten_tree
 from shapefill.priors.volume.inference import occupancy
 from shapefill.priors.volume.inference.frames import MIRRORS, UP_ROTATIONS, find_dominant_axes
 from shapefill.priors.volume.inference.posterior import infer_means, permute_grid
@@ -44,8 +43,7 @@ def test_large_network_runs_once_at_full_size_in_an_upright_frame(
     up, hypothesis_count, monkeypatch
 ):
     network, sizes, run_network = VolumeDenoiser(64, (8, 8, 32), 0), [], occupancy.run_network
-    specs = flatten_tree(network.specify_weights())
-    network.load_weights({name: np.full(spec.shape, 0.01) for name, spec in specs.items()}, "cpu")
+    network.load_weights(network.sample_weights(np.random.default_rng(0)), "cpu")
 
     def record_sizes(network, features, *inputs):
         sizes.extend(map(len, features))

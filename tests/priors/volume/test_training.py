@@ -11,13 +11,11 @@ import shapefill
 from shapefill.geometry.shape import Shape
 from shapefill.geometry.transforms import build_z_rotation
 from shapefill.priors.registry import load_prior
-from shapefill.priors.volume.model.denoiser import VolumeDenoiser
+from shapefill.priors.volume.model.denoiser import VolumeDenoiser, add_view_inputs
 from shapefill.priors.volume.training import store, train
 from shapefill.priors.volume.training.carving import Resolution, SpaceCarver
-from shapefill.priors.volume.training.initialization import add_view_inputs, sample_initial_weights
 from shapefill.training.state import TrainingState
 from shapefill.training.trainer import Trainer
-from shapefill.training.weights import load_parameters
 
 pytestmark = pytest.mark.slow
 
@@ -70,14 +68,14 @@ def test_label_maps_fine_tune_general_by_default(tmp_path, clock):
 
 def create_network(grid_size):
     network = VolumeDenoiser(grid_size, (8, 8, 32), 0, has_view_inputs=True)
-    arrays = sample_initial_weights(network, np.random.default_rng(0))
-    return load_parameters(network, arrays, torch.device("cpu"))
+    arrays = network.sample_weights(np.random.default_rng(0))
+    return Trainer(1).load_parameters(network, arrays)
 
 
 def test_added_view_inputs_leave_the_outputs_unchanged():
     old, new = (VolumeDenoiser(16, (8, 8, 32), 0, has_views) for has_views in (False, True))
     rng = np.random.default_rng(0)
-    arrays = sample_initial_weights(old, rng)
+    arrays = old.sample_weights(rng)
     shapes = (1, 16, 16, 16, 11), (1, 16, 16, 16), (1,), (1, 6)
     inputs = [rng.random(shape, np.float32) for shape in shapes]
     expected = old.load_weights(arrays, "cpu")(*inputs).logits

@@ -28,7 +28,6 @@ from shapefill.training import collection
 from shapefill.training.dataset import TrainingSet
 from shapefill.training.loader import iterate_batches
 from shapefill.training.trainer import Trainer
-from shapefill.training.weights import initialize_weights, load_parameters
 
 DEFAULT_SIZES = {"widths": (32, 64, 128), "blocks": 5, "depth": 6}
 FIXED_SIZES = {"graph_width": 32, "vae_width": 24}  # no option sets these
@@ -112,7 +111,7 @@ def initialize_networks(
 ) -> OctreeNetworks:
     """Return new networks, with every weight of `start` whose shape is unchanged."""
     networks, head = OctreeNetworks(**architecture), "coarse.unet.head"
-    arrays = initialize_weights(networks, np.random.default_rng(trainer.seed))
+    arrays = networks.sample_weights(np.random.default_rng(trainer.seed))
     arrays[f"{head}.weight"] *= 0.2
     arrays[f"{head}.bias"][:9] = -0.8  # most cells are empty
     pretrained = read_weights(start, OctreeNetworks) if start else {}
@@ -120,7 +119,7 @@ def initialize_networks(
         for name in (f"{head}.weight", f"{head}.bias"):
             pretrained[name] = np.concatenate([pretrained[name], 0 * pretrained[name][:8]])
     arrays |= {name: w for name, w in pretrained.items() if w.shape == arrays[name].shape}
-    return load_parameters(networks, arrays, trainer.device)
+    return trainer.load_parameters(networks, arrays)
 
 
 def is_resumed_without_head(trainer: Trainer, part_count: int) -> bool:

@@ -4,8 +4,7 @@ import numpy as np
 from numpy.random import Generator
 
 from shapefill.completion.assembly import MIN_SCAN_DISTANCE, SurfaceEstimate
-from shapefill.diffusion.nsds import sample_nsds
-from shapefill.diffusion.nsds_settings import SETTINGS_BY_METHOD, Nsds
+from shapefill.diffusion.nsds import SETTINGS_BY_METHOD, Nsds, sample_nsds
 from shapefill.geometry.arrays import Array, Points
 from shapefill.geometry.distances import compute_nearest_distances
 from shapefill.geometry.sampling import downsample_by_voxel, downsample_evenly

@@ -3,7 +3,7 @@
 from itertools import product
 
 from shapefill.models.devices import DeviceArray, get_namespace
-from shapefill.models.kernels import MIN_EXPONENT, scatter_sum
+from shapefill.models.kernels import MIN_EXPONENT, reduce_at
 
 GRID_SIZE = 32
 
@@ -27,7 +27,7 @@ def splat_points(points: DeviceArray, weights: DeviceArray | None = None) -> Dev
     """Accumulate (batch, n, 3) `points` trilinearly into (batch, 32, 32, 32) counts."""
     indices, values = find_corners(points, GRID_SIZE)
     values, batch = values if weights is None else values * weights[:, None], len(points)
-    counts = scatter_sum(values.reshape(batch, -1), indices.reshape(batch, -1), GRID_SIZE**3)
+    counts = reduce_at(values.reshape(batch, -1), indices.reshape(batch, -1), GRID_SIZE**3, "sum")
     return counts.reshape(batch, GRID_SIZE, GRID_SIZE, GRID_SIZE)
 
 

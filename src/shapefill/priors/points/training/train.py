@@ -20,7 +20,6 @@ from shapefill.training.collection import compute_extent, split_train_validation
 from shapefill.training.dataset import TrainingSet
 from shapefill.training.loader import iterate_batches
 from shapefill.training.trainer import Trainer
-from shapefill.training.weights import initialize_weights, load_parameters
 
 DEFAULT_SIZES = {"widths": (32, 64, 160), "blocks": 5, "point_width": 64}
 CPU = torch.device("cpu")
@@ -56,8 +55,8 @@ def train_prior(
     settings = start.architecture if start else DEFAULT_SIZES | sizes
     architecture: dict[str, Any] = settings | {"extent": compute_extent(training)}
     network, rng = PointDenoiser(**architecture), np.random.default_rng(trainer.seed)
-    arrays = read_weights(start, PointDenoiser) if start else initialize_weights(network, rng)
-    load_parameters(network, arrays, trainer.device)
+    arrays = read_weights(start, PointDenoiser) if start else network.sample_weights(rng)
+    trainer.load_parameters(network, arrays)
 
     batches = PointBatches(training, weights[training_indices], trainer.rng)
     remaining = trainer.get_remaining_seconds()

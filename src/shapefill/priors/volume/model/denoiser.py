@@ -4,9 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
+from shapefill.geometry.arrays import Array
 from shapefill.models.devices import DeviceArray, autocast, get_namespace, to_float32
 from shapefill.models.network import Network, Specs
 from shapefill.models.unet import embed_level, merge_blocks, run_unet, specify_unet, split_blocks
+from shapefill.priors.volume.model.encoding import build_voxel_centers
 
 REFERENCE_GRID_SIZE = 64  # noise levels are stated for this grid; see `get_sigma_scale`
 MIN_FRAMING_GRID_SIZE = 32
@@ -55,6 +59,15 @@ class VolumeDenoiser(Network):
         sizes = self.widths, self.blocks, (self.grid_size // 2,) * 3
         return {"unet": specify_unet(inputs, OUTPUT_COUNT, conditions, *sizes)}
 
+    def sample_weights(self, rng: np.random.Generator) -> dict[str, Array]:
+        arrays, width = super().sample_weights(rng), self.widths[2]
+        arrays["unet.stem.weight"] *= 4  # the scan channels are sparse
+        arrays["unet.head.weight"] *= 0.1
+        arrays["unet.middle_position"] *= 0
+        centers = build_voxel_centers(self.grid_size // 8).reshape(-1, 1, 3)
+        phases = centers @ rng.normal(0, 2.5, (3, width)) + rng.uniform(0, 2 * np.pi, width)
+        return arrays | {"unet.coarse_position": 0.3 * np.sin(phases)}
+
     def __call__(
         self, features: DeviceArray, noisy: DeviceArray, sigma: DeviceArray, flags: DeviceArray
     ) -> Prediction:
@@ -84,3 +97,11 @@ class VolumeDenoiser(Network):
         voxels, vectors = split_blocks(output[..., :16]), 2 * output[..., 16:22].mean((1, 2, 3))
         logits, log_quantile = 4 * voxels[..., 0] - 3, voxels[..., 1] + 1.5
         return Prediction(logits, log_quantile, vectors[:, :3], vectors[:, 3:])
+
+
+def add_view_inputs(arrays: dict[str, Array]) -> dict[str, Array]:
+    """Return the weights `arrays` with zeros for those inputs, so that no output changes."""
+    stem, embed = arrays["unet.stem.weight"], arrays["unet.embed.0.weight"]
+    blocks = np.pad(stem.reshape(8 * len(stem), -1), [(0, 0), (0, VIEW_FEATURE_COUNT)])
+    stem, embed = blocks.reshape(len(stem), -1), np.pad(embed, [(0, 0), (0, VIEW_FLAG_COUNT)])
+    return arrays | {"unet.stem.weight": stem, "unet.embed.0.weight": embed}

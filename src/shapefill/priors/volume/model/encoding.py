@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from shapefill.models.devices import Device, DeviceArray, get_namespace, to_float32
-from shapefill.models.kernels import scatter_min, scatter_sum
+from shapefill.models.kernels import reduce_at
 
 COVERAGE_WIDTH = 1.5  # voxels over which a mask is blurred
 NO_HIT = 1e4  # the depth of an empty pixel
@@ -58,7 +58,7 @@ def project_points(
 def render_depth(projection: Projection, is_valid: DeviceArray, map_size: int) -> DeviceArray:
     """Return the (batch, map_size²) least depth of the points in the (batch, n) mask `is_valid`."""
     depth = get_namespace(is_valid.device).where(is_valid, projection.depth, NO_HIT)
-    return scatter_min(depth, projection.pixel, map_size**2, NO_HIT)
+    return reduce_at(depth, projection.pixel, map_size**2, "amin").clip(max=NO_HIT)
 
 
 def encode_hits(points: DeviceArray, is_valid: DeviceArray, grid_size: int) -> list[DeviceArray]:
@@ -69,7 +69,7 @@ def encode_hits(points: DeviceArray, is_valid: DeviceArray, grid_size: int) -> l
     x, y, z = xp.unstack(xp.astype(cell, xp.int64), axis=1)
     index, shape = (x * grid_size + y) * grid_size + z, (len(points), *(grid_size,) * 3)
     offsets = xp.unstack(weight[:, None] * 3 * (position - cell - 0.5), axis=1)
-    sums = [scatter_sum(v, index, grid_size**3).reshape(shape) for v in (weight, *offsets)]
+    sums = [reduce_at(v, index, grid_size**3, "sum").reshape(shape) for v in (weight, *offsets)]
     means = [grid / sums[0].clip(min=1) for grid in sums]
     return [*means, xp.flip(means[0], axis=1), xp.flip(means[0], axis=2)]
 

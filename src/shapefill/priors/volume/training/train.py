@@ -13,18 +13,20 @@ from shapefill.priors.base import Prior
 from shapefill.priors.networks import export_weights, read_weights
 from shapefill.priors.volume.calibration import calibrate_prior
 from shapefill.priors.volume.config import VolumeMetadata, VolumePrior
-from shapefill.priors.volume.model.denoiser import REFERENCE_GRID_SIZE, VolumeDenoiser
+from shapefill.priors.volume.model.denoiser import (
+    REFERENCE_GRID_SIZE,
+    VolumeDenoiser,
+    add_view_inputs,
+)
 from shapefill.priors.volume.training.batches import Batch, build_batch
 from shapefill.priors.volume.training.carving import Resolution
 from shapefill.priors.volume.training.distribution import BatchParameters, BatchSampler, TaskMix
-from shapefill.priors.volume.training.initialization import add_view_inputs, sample_initial_weights
 from shapefill.priors.volume.training.losses import compute_total_loss, sample_noisy_input
 from shapefill.priors.volume.training.store import ShapeStore, build_store
 from shapefill.training.collection import split_train_validation
 from shapefill.training.dataset import TrainingSet
 from shapefill.training.distributed import LossFunction
 from shapefill.training.trainer import Trainer
-from shapefill.training.weights import load_parameters
 
 SINGLE_GRID_MIX = TaskMix(fitted_frame=0.7, known_up=0.6, noisy_input=0.15)
 FRAMING_GRID_MIX = TaskMix(fitted_frame=0.5, known_up=0.35, noisy_input=0)
@@ -53,10 +55,10 @@ def train_prior(
     sizes = start.architecture if start else select_sizes(settings)
     architecture: dict[str, Any] = sizes | {"has_view_inputs": True}
     network, rng = VolumeDenoiser(**architecture), np.random.default_rng(trainer.seed)
-    arrays = read_weights(start, VolumeDenoiser) if start else sample_initial_weights(network, rng)
+    arrays = read_weights(start, VolumeDenoiser) if start else network.sample_weights(rng)
     if start and not sizes.get("has_view_inputs"):
         arrays = add_view_inputs(arrays)
-    load_parameters(network, arrays, trainer.device)
+    trainer.load_parameters(network, arrays)
 
     clouds = [normalize_points(cloud) for cloud in dataset.get_aligned_clouds()]
     training, validation = split_train_validation(clouds, dataset.compute_weights(), trainer.seed)
