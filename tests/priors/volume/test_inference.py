@@ -43,7 +43,9 @@ def test_large_network_runs_once_at_full_size_in_an_upright_frame(
     up, hypothesis_count, monkeypatch
 ):
     network, sizes, run_network = VolumeDenoiser(64, (8, 8, 32), 0), [], occupancy.run_network
-    network.load_weights(network.sample_weights(np.random.default_rng(0)), "cpu")
+    arrays = network.sample_weights(np.random.default_rng(0))
+    arrays["unet.head.bias"] *= 0  # so that the predicted up is uncertain
+    network.load_weights(arrays, "cpu")
 
     def record_sizes(network, features, *inputs):
         sizes.extend(map(len, features))
