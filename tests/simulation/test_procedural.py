@@ -23,7 +23,7 @@ def test_primitive_has_the_analytic_volume(part, expected_volume):
     assert abs(trimesh.Trimesh(*part).volume) == pytest.approx(expected_volume, rel=0.05)
 
 
-@pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.__name__)
+@pytest.mark.parametrize("family", FAMILIES)
 def test_family_generates_finite_three_dimensional_shapes(family):
     rng = np.random.default_rng(0)
     for _ in range(20):

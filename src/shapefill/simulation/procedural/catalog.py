@@ -1,5 +1,8 @@
 """The mixture of all procedural shape families."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 from numpy.random import Generator
 from trimesh.util import append_faces
@@ -7,14 +10,18 @@ from trimesh.util import append_faces
 from shapefill.geometry.shape import Shape
 from shapefill.simulation.procedural import furniture, objects
 
-UPRIGHT_FAMILIES = {
-    furniture.generate_chair: 0.28,
-    furniture.generate_table: 0.13,
-    furniture.generate_sofa: 0.06,
+UPRIGHT_FAMILIES: dict[Callable, float] = {
+    partial(furniture.generate_furniture, ranges=furniture.CHAIR): 0.28,
+    partial(furniture.generate_furniture, ranges=furniture.TABLE): 0.13,
+    partial(furniture.generate_furniture, ranges=furniture.SOFA): 0.06,
     objects.generate_car: 0.04,
 }
 FAMILIES = UPRIGHT_FAMILIES | {
-    objects.generate_vessel: 0.17,
+    partial(objects.generate_vessel, ranges=objects.CUP): 0.046,
+    partial(objects.generate_vessel, ranges=objects.BOWL): 0.022,
+    partial(objects.generate_vessel, ranges=objects.CAN): 0.034,
+    partial(objects.generate_vessel, ranges=objects.BOTTLE): 0.042,
+    partial(objects.generate_vessel, ranges=objects.VASE): 0.026,
     objects.generate_simple_solid: 0.11,
     objects.generate_assembly: 0.21,
 }

@@ -4,7 +4,6 @@ import numpy as np
 from numpy.random import Generator
 from scipy.spatial.transform import Rotation
 
-from shapefill.geometry.arrays import Array
 from shapefill.simulation.procedural.primitives import (
     Part,
     build_block,
@@ -16,52 +15,37 @@ from shapefill.simulation.procedural.primitives import (
 )
 
 ORIGIN = (0, 0, 0)
-PROFILE_HEIGHTS = np.linspace(0, 1, 16)
 BOX, CYLINDER, ROUNDED_BOX, ELLIPSOID = (0, 0), (1, 0), (0.4, 0.4), (1, 1)  # block exponents
+# The least and the greatest height, base radius, exponent of the taper, neck radius and waviness;
+# then the probabilities of a cavity, a handle and a round cross-section.
+CUP = [1.6, 0.6, 1, 1, 0], [3.6, 1.4, 1, 1, 0], [1, 0.5, 0.8]
+BOWL = [0.25, 0.3, 0.4, 1, 0], [1.1, 0.6, 1, 1, 0], [1, 0, 0.8]
+CAN = [0.5, 1, 1, 1, 0], [4, 1, 1, 1, 0], [0, 0, 0.8]
+BOTTLE = [3, 1, 1, 0.25, 0], [8, 1, 1, 0.65, 0.1], [0, 0, 0.55]
+VASE = [1.5, 0.5, 0.4, 0.6, 0.1], [5, 1.2, 1, 1, 0.4], [0.5, 0.5, 0.8]
 
 
-def generate_vessel(rng: Generator) -> list[Part]:
-    """Return a cup, bowl, can, bottle or vase with a radius of about 1."""
-    style = rng.choice(["cup", "bowl", "can", "bottle", "vase"], p=[0.27, 0.13, 0.2, 0.25, 0.15])
-    height = {
-        "cup": rng.uniform(1.6, 3.6),
-        "bowl": rng.uniform(0.25, 1.1),
-        "can": np.exp(rng.uniform(-0.7, 1.6)),
-        "bottle": rng.uniform(3, 8),
-        "vase": rng.uniform(1.5, 5),
-    }[style]
-    profile = generate_vessel_profile(rng, style)
-    radii, heights = profile, PROFILE_HEIGHTS * height
-    if style in ("cup", "bowl") or (style == "vase" and rng.random() < 0.5):
+def generate_vessel(rng: Generator, ranges: tuple) -> list[Part]:
+    """Return a body that widens to a radius of about 1 at its shoulder, and may have a neck."""
+    height, base_radius, power, neck_radius, waviness = rng.uniform(*ranges[:2])
+    is_hollow, has_handle, is_round = rng.random(3) < ranges[2]
+    z, shoulder = np.linspace(0, 1, 16), rng.uniform(0.5, 0.8)
+    profile = min(base_radius, 1) + max(1 - base_radius, 0) * z**power
+    profile *= np.interp(z, [shoulder, shoulder + rng.uniform(0.05, 0.2)], [1, neck_radius])
+    profile *= 1 + waviness * np.sin(rng.uniform(3, 10) * z + rng.uniform(0, 2 * np.pi))
+    radii, heights = profile, z * height
+    if is_hollow:
         wall_thickness = rng.uniform(0.03, 0.1)
         radii = np.r_[radii, radii[::-1] - wall_thickness]
         heights = np.r_[heights, np.maximum(heights[::-1], wall_thickness)]
-    is_round = rng.random() < (0.55 if style == "bottle" else 0.8)
     exponent, y_scale = (1, 1) if is_round else (rng.uniform(0.2, 1), rng.uniform(0.45, 1))
     parts = [build_lathe(radii, heights, exponent, (1, y_scale), side_count=32)]
-    if style in ("cup", "vase") and rng.random() < 0.5:
+    if has_handle:
         angles, handle_width = np.linspace(-np.pi / 2, np.pi / 2, 9), rng.uniform(0.45, 0.85)
-        z = 0.55 + rng.uniform(0.2, 0.35) * np.sin(angles)
-        x = np.interp(z, PROFILE_HEIGHTS, profile) + handle_width * np.cos(angles) ** 0.6
-        parts.append(build_tube(np.c_[x, 0 * z, z * height], rng.uniform(0.07, 0.14)))
+        handle_z = 0.55 + rng.uniform(0.2, 0.35) * np.sin(angles)
+        x = np.interp(handle_z, z, profile) + handle_width * np.cos(angles) ** 0.6
+        parts.append(build_tube(np.c_[x, 0 * x, handle_z * height], rng.uniform(0.07, 0.14)))
     return parts
-
-
-def generate_vessel_profile(rng: Generator, style: str) -> Array:
-    """Return the outer radius at each of `PROFILE_HEIGHTS`."""
-    if style == "bottle":
-        shoulder = rng.uniform(0.5, 0.85)
-        knots = [0, 0.3, shoulder, min(shoulder + rng.uniform(0.05, 0.25), 0.95), 1]
-        body_radius, shoulder_radius, neck_radius = rng.uniform([0.85, 0.8, 0.25], [1.1, 1, 0.65])
-        radii = [1, body_radius, shoulder_radius, neck_radius, neck_radius]
-        return np.interp(PROFILE_HEIGHTS, knots, radii)
-    if style == "vase":
-        polynomial = np.polyfit(np.linspace(0, 1, 5), rng.uniform(0.4, 1.1, 5), 4)
-        return np.clip(np.polyval(polynomial, PROFILE_HEIGHTS), 0.2, 1.3)
-    base_radii = {"cup": rng.choice([1, rng.uniform(0.6, 1)]), "bowl": rng.uniform(0.3, 0.6)}
-    base_radius = base_radii.get(style, 1)
-    exponent = rng.uniform(0.4, 1) if style == "bowl" else 1
-    return base_radius + (1 - base_radius) * PROFILE_HEIGHTS**exponent
 
 
 def generate_simple_solid(rng: Generator) -> list[Part]:
@@ -80,6 +64,20 @@ def generate_simple_solid(rng: Generator) -> list[Part]:
     vertices = vertices * radii * half_extents ** rng.uniform(0, 1)
     curvature = rng.choice([0, rng.uniform(0, 0.8)])
     return [Part(vertices + np.outer(vertices[:, 0] ** 2, [0, curvature, 0]), faces)]
+
+
+def generate_component(rng: Generator, scale: float, is_organic: bool) -> Part:
+    """Return a block or a pipe at the origin, whose half extents are at most `scale`."""
+    half_extents = np.exp(rng.uniform(-2, 0, 3)) * scale
+    exponents = ELLIPSOID if is_organic else [BOX, CYLINDER, CYLINDER, ROUNDED_BOX][rng.integers(4)]
+    if exponents == CYLINDER:
+        half_extents[1] = half_extents[0]
+        if rng.random() < 0.3:
+            bore = rng.uniform(0.4, 0.85)
+            radii = np.array([bore, 1, 1, bore, bore]) * half_extents[0]
+            heights = np.array([-1, -1, 1, 1, -1]) * half_extents[2]
+            return build_lathe(radii, heights, has_caps=False)
+    return build_block(ORIGIN, half_extents, *exponents)
 
 
 def generate_assembly(rng: Generator) -> list[Part]:
@@ -101,20 +99,6 @@ def generate_assembly(rng: Generator) -> list[Part]:
             vertices = vertices + offset * [1, is_paired or not is_symmetric, 1]
         parts += mirror_parts([Part(vertices, faces)], "y" if is_paired and index else "")
     return parts
-
-
-def generate_component(rng: Generator, scale: float, is_organic: bool) -> Part:
-    """Return a block or a pipe at the origin, whose half extents are at most `scale`."""
-    half_extents = np.exp(rng.uniform(-2, 0, 3)) * scale
-    exponents = ELLIPSOID if is_organic else [BOX, CYLINDER, CYLINDER, ROUNDED_BOX][rng.integers(4)]
-    if exponents == CYLINDER:
-        half_extents[1] = half_extents[0]
-        if rng.random() < 0.3:
-            bore = rng.uniform(0.4, 0.85)
-            radii = np.array([bore, 1, 1, bore, bore]) * half_extents[0]
-            heights = np.array([-1, -1, 1, 1, -1]) * half_extents[2]
-            return build_lathe(radii, heights, has_caps=False)
-    return build_block(ORIGIN, half_extents, *exponents)
 
 
 def generate_car(rng: Generator) -> list[Part]:

@@ -16,10 +16,6 @@ class Part(NamedTuple):
     vertices: Points
     faces: Array
 
-    def translate_vertices(self, offsets: ArrayLike) -> Part:
-        """Return the part moved by (3,) or (n, 3) `offsets`."""
-        return Part(self.vertices + np.asarray(offsets), self.faces)
-
 
 def compute_signed_power(values: Array, exponent: float) -> Array:
     return np.sign(values) * np.abs(values) ** exponent
@@ -66,8 +62,8 @@ def build_block(
     radii = np.cos(angles) ** z_exponent
     heights = compute_signed_power(np.sin(angles), z_exponent) * half_z
     side_count = SIDE_COUNT if xy_exponent else 4
-    block = build_lathe(radii, heights, xy_exponent, (half_x, half_y), side_count)
-    return block.translate_vertices(center)
+    vertices, faces = build_lathe(radii, heights, xy_exponent, (half_x, half_y), side_count)
+    return Part(vertices + np.asarray(center), faces)
 
 
 def build_tube(path: ArrayLike, radii: ArrayLike, is_square: bool = False) -> Part:
