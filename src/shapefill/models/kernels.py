@@ -1,14 +1,15 @@
 """The operations that the array API lacks, in NumPy. `torch_kernels` has them for tensors."""
 
 from collections.abc import Callable
-from functools import wraps
+from functools import cache, wraps
 from importlib import import_module
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
+from einops import rearrange
 from scipy.sparse import csr_array
 
+from shapefill.geometry.arrays import Array
 from shapefill.models.devices import DeviceArray
 from shapefill.models.network import Weights
 
@@ -37,21 +38,37 @@ def apply_linear(inputs: DeviceArray, layer: Weights) -> DeviceArray:
     return outputs.reshape(*inputs.shape[:-1], len(weight))
 
 
+@cache
+def build_winograd_matrices(side: int) -> tuple[Array, Array, Array]:
+    """Return the (6, tiles, side), (6, 3) and (4, 6) transforms of input, kernel and output."""
+    powers = np.vander([0, 1, -1, 0.5, -0.5, 2], increasing=True)
+    tiles = np.eye(side + 6, side, -1)[np.arange(6)[:, None] + np.arange(0, side, 4)]
+    matrices = np.tensordot(np.linalg.inv(powers), tiles, (0, 0)), powers[:, :3], powers[:, :4].T
+    return tuple(np.ascontiguousarray(matrix, np.float32) for matrix in matrices)
+
+
 @dispatch_tensors
 def apply_convolution(cells: DeviceArray, layer: Weights) -> DeviceArray:
-    """Apply a zero-padded 3³ convolution to (batch, x, y, z, width) `cells`."""
-    batch, x, y, z, width = cells.shape
-    kernel = np.moveaxis(layer["weight"], (2, 1, 0), (0, 3, 4)).reshape(3, 9 * width, -1)
-    padded = np.zeros((batch, x, y + 2, z + 2, width), cells.dtype)
-    padded[:, :, 1:-1, 1:-1] = cells
-    windows = as_strided(
-        padded, (batch, x, y, z, 3, 3 * width), padded.strides[:4] + padded.strides[2::2]
-    )
-    outputs = np.zeros((batch, x + 2, y * z, len(layer["bias"])), cells.dtype)
-    # Each slice's im2col matrix stays in the cache, and contributes to three slices of the output.
-    for index, start in np.ndindex(batch, x):
-        outputs[index, start : start + 3] += windows[index, start].reshape(y * z, -1) @ kernel[::-1]
-    return (outputs[:, 1:-1] + layer["bias"]).reshape(batch, x, y, z, -1)
+    """Apply a zero-padded 3³ convolution that keeps the width to (batch, x, y, z, width) `cells`.
+
+    Winograd's F(4, 3) (Lavin and Gray 2016) on each axis needs an eighth of the multiplications.
+    """
+    (_, x, y, z, width), outputs = cells.shape, np.empty_like(cells)
+    (b_x, g, a), (b_y, *_), (b_z, *_) = map(build_winograd_matrices, (x, y, z))
+    if "transformed" not in layer:
+        taps = rearrange(layer["weight"], "o i x y z -> (x y z) (i o)")
+        layer["transformed"] = (np.kron(g, np.kron(g, g)) @ taps).reshape(6, 36, width, width)
+    for grid, output in zip(cells, outputs, strict=True):
+        slabs = np.empty((6, 4, 4, b_x.shape[1], b_y.shape[1], b_z.shape[1], width), cells.dtype)
+        for slab, row, kernel in zip(slabs, b_x, layer["transformed"], strict=True):  # in the cache
+            tiles = b_z[:, None] @ (row @ grid.reshape(x, -1)).reshape(-1, z, width)
+            tiles = b_y[:, None] @ tiles.reshape(-1, y, tiles[0, 0].size)
+            tiles = a @ (tiles.reshape(36, -1, width) @ kernel).reshape(6, -1)
+            np.matmul(a, tiles.reshape(4, 6, -1), out=slab.reshape(4, 4, -1))
+        tiles = (a @ slabs.reshape(6, -1)).reshape(4, *slab.shape)
+        padded = rearrange(tiles, "i j k x y z c -> (x i) (y j) (z k) c")
+        np.add(padded[:x, :y, :z], layer["bias"], out=output)
+    return outputs
 
 
 @dispatch_tensors

@@ -45,7 +45,7 @@ def denoise_latents(
     signal_scale, noise_scale = compute_scales(t)
     embedding = apply_mlp(embed_time(to_device([t], device)), weights["embed"])
     offsets = accumulate((len(block["mix"]["bias"]) for block in blocks), initial=0)
-    biases = [embedding[:, start:end] for start, end in pairwise(offsets)]
+    biases = [embedding[0, start:end] for start, end in pairwise(offsets)]
 
     def apply_block_pair(first: int, features: DeviceArray, graph: Octree) -> DeviceArray:
         for index in (first, first + 1):

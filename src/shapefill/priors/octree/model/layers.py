@@ -18,8 +18,8 @@ def apply_graph_block(
 ) -> DeviceArray:
     """Apply a residual graph convolution, with one weight matrix for each type of edge."""
     means = multiply_sparse(features, tree.adjacency).reshape(len(features), -1)
-    hidden = apply_silu(apply_linear(means, block["convolve"]) + bias)
-    return features + apply_linear(hidden, block["mix"])
+    layer = {"weight": block["convolve"]["weight"], "bias": block["convolve"]["bias"] + bias}
+    return features + apply_linear(apply_silu(apply_linear(means, layer)), block["mix"])
 
 
 def specify_pool(inputs: int, outputs: int) -> Specs:
