@@ -1,22 +1,49 @@
 PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
-INSTALLED := .venv/.installed
+# uv installs the large packages several times faster than pip, but does not compile them.
+UV_INSTALL := $(BIN)/uv pip install --python $(BIN)/python --editable
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test install
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+TORCH_PATHS := tests/training tests/test_tensors.py $(shell find tests -name 'test_train*.py' ! -path 'tests/training/*')
+TORCHRUN_TEST := tests/cli/test_batches.py::test_under_torchrun_one_ranks_failure_does_not_stop_the_other
 
-demo: $(INSTALLED)
+.PHONY: demo test test-inference test-torch lint install
+
+demo: .venv/.plain
 	$(BIN)/shapefill complete examples/mug-scan.ply -o demo/mug.stl --report demo/mug.png --overwrite
 
-test: $(INSTALLED)
+# In a new .venv, the inference tests run before torch is installed.
+test: test-inference
+	$(MAKE) --jobs 2 --output-sync lint test-torch
+
+test-inference: .venv/.dev
+	$(PYTEST) $(addprefix --ignore=,$(TORCH_PATHS)) --deselect $(TORCHRUN_TEST)
+
+test-torch: .venv/.train
+	$(PYTEST) $(TORCH_PATHS) $(TORCHRUN_TEST)
+
+lint: .venv/.train
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports --no-logo
-	$(BIN)/mypy --num-workers 2
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/mypy
 
-install: $(INSTALLED)
+install: .venv/.train
+	$(UV_INSTALL) . --compile-bytecode
 
-$(INSTALLED): pyproject.toml
-	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install torch==2.16.0 --editable ".[all,dev]"
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.plain: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --editable .
+	touch $@
+
+.venv/.dev: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install uv
+	$(UV_INSTALL) ".[las,e57,vtk,exr,export,dev]"
+	touch $@
+
+.venv/.train: .venv/.dev
+	$(UV_INSTALL) ".[all]" torch==2.16.0
 	touch $@

@@ -71,7 +71,9 @@ def test_api_snippets_complete_the_chair_sample_a_sphere_and_track_frames():
     namespace = run_snippets("docs/api.md")
     assert_completes_example_scan("whole.ply")
     assert len(namespace["result"].samples) == 2
-    np.testing.assert_allclose(namespace["clouds"].norm(dim=-1).median(), 1, atol=0.01)
+    np.testing.assert_allclose(
+        np.median(np.linalg.norm(namespace["clouds"], axis=-1)), 1, atol=0.01
+    )
 
     poses = [build_camera_pose(heading) for heading in (-120, -112)]
     wall = np.full((240, 320), 2000, np.uint16)  # raises NoFit, so `track` skips it

@@ -8,10 +8,8 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import numpy as np
-import torch
 from common.result_cache import SEED_COUNT, ResultCache
 from common.suite import Experiment, iterate_cases, score_shape
 from common.tables import format_table
@@ -19,14 +17,10 @@ from objects import tables as object_tables
 from spines import tables as spine_tables
 
 import shapefill
-from shapefill.models.devices import select_compute_dtype
 from shapefill.priors.registry import list_shipped_priors
 
+MUG_SCAN = Path(__file__).resolve().parents[2] / "examples/mug-scan.ply"
 LARGE_SCAN = Path(__file__).with_name("large_scan.py")
-
-
-def has_bf16() -> bool:
-    return select_compute_dtype(torch.device("cpu")) == torch.bfloat16
 
 
 def time_completions(experiment: Experiment) -> dict[str, list[float]]:
@@ -79,16 +73,11 @@ def measure_latencies(data: Path) -> str:
         "An object, in any pose": replace(posed, options={}),
         "A spine, in any pose": spine_tables.build_experiment(data, "posed", "auto"),
     }
-    rows = [[name] for name in experiments]
-    precisions = ["bf16", "float32"] if has_bf16() else ["float32"]
-    for precision in precisions:
-        capabilities = dict(torch.cpu.get_capabilities(), avx512_bf16=precision == "bf16")
-        with mock.patch("torch.cpu.get_capabilities", return_value=capabilities):
-            for row, experiment in zip(rows, experiments.values(), strict=True):
-                row.append(
-                    format_seconds(time_completions(replace(experiment, case_count=6))["seconds"])
-                )
-    return format_table(["Once loaded", *(f"Seconds in {name}" for name in precisions)], rows)
+    rows = [
+        [name, format_seconds(time_completions(replace(experiment, case_count=6))["seconds"])]
+        for name, experiment in experiments.items()
+    ]
+    return format_table(["Once loaded", "Seconds"], rows)
 
 
 def measure_command(*arguments: Any) -> tuple[float, float]:
@@ -120,6 +109,7 @@ def measure_commands(data: Path) -> str:
                 "--mesh",
                 "--prior=general",
             ],
+            "`complete`, the example mug to a mesh": ["complete", MUG_SCAN, *output, "--mesh"],
             "`complete`, a spine": ["complete", spine, *output, "--prior", "lumbar-spine"],
             "`generate`, an object": ["generate", *output, "--prior", "chair"],
         }.items():
@@ -146,9 +136,8 @@ def measure_memory_growth(data: Path) -> str:
 def describe_machine() -> str:
     lines = Path("/proc/cpuinfo").read_text().splitlines()
     model = next(line.split(": ")[1] for line in lines if line.startswith("model name"))
-    bf16 = "with" if has_bf16() else "without"
-    versions = f"Python {platform.python_version()} and torch {torch.__version__}"
-    return f"{torch.get_num_threads()} cores of an {model} {bf16} bf16, {versions}"
+    versions = f"Python {platform.python_version()} and NumPy {np.__version__}"
+    return f"{os.process_cpu_count()} cores of an {model}, {versions}"
 
 
 def measure_speed(data: Path, cache: ResultCache) -> dict[str, str]:

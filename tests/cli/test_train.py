@@ -1,4 +1,5 @@
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from training_shapes import build_chair, write_chairs
 
 import shapefill
 from shapefill.cli.main import run
+from shapefill.cli.train import print_quality
 from shapefill.geometry.transforms import build_z_rotation
 from shapefill.priors.registry import KINDS, load_prior
 
@@ -126,6 +128,12 @@ def test_help_lists_the_kinds_in_the_registry(capsys, monkeypatch):
     assert run(["train", "--help"]) == 0
     help_text = capsys.readouterr().out
     assert all(f"{kind} trains on" in help_text for kind in KINDS)
+
+
+def test_prior_that_does_not_improve_is_reported_even_with_few_scans(caplog):
+    caplog.set_level("INFO", "shapefill")
+    print_quality(Path("p"), {"held_back_cd": 9, "scan_alone_cd": 8, "held_back_scans": 2})
+    assert "only 2 scans" in caplog.text and "does not improve on the scan" in caplog.text
 
 
 @pytest.mark.slow

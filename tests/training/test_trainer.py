@@ -1,5 +1,6 @@
 import subprocess
 import time
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -112,6 +113,16 @@ def test_cuda_uses_nccl_only_where_it_exists(monkeypatch, has_nccl, expected):
     monkeypatch.setattr(torch.distributed, "is_nccl_available", lambda: has_nccl)
     assert select_backend(torch.device("cuda")) == expected
     assert select_backend(torch.device("cpu")) == "gloo"
+
+
+def test_rank_tests_only_its_own_gpu(monkeypatch):
+    for name, value in {"TORCHELASTIC_RUN_ID": "1", "WORLD_SIZE": "4", "LOCAL_RANK": "3"}.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch, "zeros", Mock(side_effect=RuntimeError))
+    with pytest.raises(InputError, match="cuda:3"), initialize_distributed("auto"):
+        pass
+    torch.zeros.assert_called_once_with(1, device="cuda:3")
 
 
 def test_rank_variables_are_ignored_outside_torchrun(monkeypatch):

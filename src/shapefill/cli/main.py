@@ -22,7 +22,7 @@ COMMANDS = {
     "priors": "List the shipped priors and their cards.",
 }
 INTERRUPTED_STATUS = 130
-GC_THRESHOLD = 200_000  # importing torch allocates that many objects, and none is garbage
+GC_THRESHOLD = 200_000  # the imports allocate that many objects, and none is garbage
 
 
 @log_to_stderr()
@@ -37,7 +37,7 @@ def run(arguments: list[str]) -> int:
         suppress_keyboard_interrupt=False,
     )
     for order, (name, summary) in enumerate(COMMANDS.items()):
-        # Named, not imported: --help should not wait for torch.
+        # Named, not imported: --help should not wait for SciPy.
         module = name.replace("-", "_")
         app.command(f"shapefill.cli.{module}:{module}", name=name, help=summary, sort_key=order)
     try:
@@ -69,4 +69,5 @@ def main() -> None:
     except BrokenPipeError:  # such as a pipe into `head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         status = 1
+    gc.freeze()  # spares the collections at exit
     sys.exit(status)

@@ -34,7 +34,7 @@ class Options:
     label: Sequence[int] = ()  # the labels of the file's segments that form the scan
     force: bool = False  # complete a scan that the prior does not explain
     seed: int = 0
-    device: str = "auto"  # a torch device
+    device: str = "auto"  # "auto" and "cpu" run in NumPy; any other is a torch device
     progress: Progress = ignore_progress  # a callback of (stage, fraction)
 
     def __post_init__(self) -> None:

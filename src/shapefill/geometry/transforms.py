@@ -52,11 +52,11 @@ def normalize_points(points: Points) -> Points:
 
 
 def build_basis(axis: Array) -> Array:
-    """Return a (3, 3) rotation whose last row is the direction of the (3,) `axis`."""
-    axis = axis / np.linalg.norm(axis)
-    tangent = np.cross(np.eye(3)[np.argmin(np.abs(axis))], axis)
-    tangent /= np.linalg.norm(tangent)
-    return np.stack([tangent, np.cross(axis, tangent), axis])
+    """Return (..., 3, 3) rotations whose last row is the direction of the (..., 3) `axis`."""
+    axis = axis / np.sqrt(np.vecdot(axis, axis))[..., None]
+    tangent = np.cross(np.eye(3)[np.abs(axis).argmin(-1)], axis)
+    tangent /= np.sqrt(np.vecdot(tangent, tangent))[..., None]
+    return np.stack([tangent, np.cross(axis, tangent), axis], axis=-2)
 
 
 def build_z_rotation(angles: Array) -> Array:
@@ -76,7 +76,7 @@ def sample_sphere_directions(count: int) -> Points:
 def build_rotation_grid(up_directions: Points, heading_count: int) -> Array:
     """Return (k × heading_count, 3, 3) rotations that map +Z to the (k, 3) `up_directions`."""
     rotations = build_z_rotation(np.arange(heading_count) * (2 * np.pi / heading_count))
-    return np.concatenate([build_basis(up).T @ rotations for up in up_directions])
+    return (build_basis(up_directions).mT[:, None] @ rotations).reshape(-1, 3, 3)
 
 
 def average_poses(poses: Array, weights: Array) -> Array:

@@ -27,7 +27,7 @@ def import_torch(purpose: str) -> Any:
 
 
 def select_device(name: str = "auto") -> Device:
-    """Return the device for inference. "auto" is NumPy, which ends before torch has loaded."""
+    """Return the device for inference. "auto" is NumPy: importing torch would take longer."""
     return "cpu" if name in ("auto", "cpu") else select_torch_device(name)
 
 

@@ -84,7 +84,7 @@ def compute_checksum(
     """Return the CRC-32 of everything but the card, which users may edit."""
     checksum = zlib.crc32(json.dumps([architecture, metadata], sort_keys=True).encode())
     for name in sorted(arrays):
-        checksum = zlib.crc32(arrays[name].tobytes(), zlib.crc32(name.encode(), checksum))
+        checksum = zlib.crc32(arrays[name].ravel().data, zlib.crc32(name.encode(), checksum))
     return checksum
 
 

@@ -13,7 +13,7 @@ MAX_OCCLUDED_FRACTION = 0.05
 MIN_DIRECTION_LENGTH = 0.15  # of the network's direction, which is shorter when uncertain
 PRIOR_WEIGHT = 0.1  # of the network's direction, in units of the occluded fraction
 DIRECTIONS = sample_sphere_directions(300)
-BASES = np.stack([build_basis(direction) for direction in DIRECTIONS]).astype(np.float32)
+BASES = build_basis(DIRECTIONS).astype(np.float32)
 
 
 def compute_occluded_fractions(points: Points, bases: Array) -> Array:
