@@ -9,7 +9,7 @@ from pathlib import Path
 
 from msgspec import structs
 
-from shapefill.priors.points.recognition.categories import CLASSES
+from shapefill.priors.points.categories import CLASSES
 from shapefill.priors.registry import load_prior
 from shapefill.priors.storage import save_prior
 

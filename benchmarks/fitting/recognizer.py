@@ -15,16 +15,14 @@ from numpy.random import Generator
 from scipy.spatial.transform import Rotation
 
 from shapefill.geometry.arrays import Array
-from shapefill.priors.points.recognition.categories import (
+from shapefill.priors.points.categories import (
     CLASSES,
     FRAME_COUNT,
-    compute_log_odds,
-    compute_logits,
-)
-from shapefill.priors.points.recognition.features import (
     POINT_COUNT,
     Features,
     compute_features,
+    compute_log_odds,
+    compute_logits,
     sample_oriented_points,
 )
 from shapefill.training.muon import Muon

@@ -1,7 +1,5 @@
 """The fields and the point count of a result's cloud."""
 
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 import trimesh
@@ -14,16 +12,11 @@ from shapefill.geometry.shape import Shape
 
 SCAN = sample_box_view(500)
 SURFACE = np.asarray(trimesh.creation.box(BOX_EXTENTS).sample(3000, seed=0))
-POSTERIOR = SimpleNamespace(
-    pose=np.eye(4),
-    observed_uncertainty=0.01,
-    predict_uncertainty=lambda points: np.full(len(points), 0.1),
-)
 
 
 def assemble(fields, surface=SurfaceEstimate(SURFACE), **options):  # noqa: B008
     scan = preprocess_scan(Shape(SCAN, fields=fields), Options(**options))
-    return assemble_cloud(scan, surface, POSTERIOR)
+    return assemble_cloud(scan, surface, np.eye(4), 0.01, lambda points: np.full(len(points), 0.1))
 
 
 def test_generated_points_copy_appearance_and_have_no_measurements():

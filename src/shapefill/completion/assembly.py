@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
@@ -97,21 +97,6 @@ def match_density(missing: Points, observed: Points, scan_size: int, rng: Genera
     return missing[sampling.downsample_evenly(missing, count)]
 
 
-class ObjectEstimate(Protocol):
-    """What `assemble_cloud` needs of a prior's posterior. Lengths are in the object's radii."""
-
-    @property
-    def pose(self) -> Array:
-        """(4, 4) from the prior's frame to the scan's."""
-
-    @property
-    def observed_uncertainty(self) -> float:
-        """The uncertainty of a scan point."""
-
-    def predict_uncertainty(self, points: Points) -> Array:
-        """Return the (n,) uncertainty of (n, 3) generated `points`, in the prior's frame."""
-
-
 def convert_to_cloud(scan: Shape, rng: Generator) -> Shape:
     """Return a mesh's vertices followed by points on its faces, or a cloud as it is."""
     if scan.faces is None:
@@ -122,14 +107,19 @@ def convert_to_cloud(scan: Shape, rng: Generator) -> Shape:
 
 
 def assemble_cloud(
-    scan: PreprocessedScan, surface: SurfaceEstimate, posterior: ObjectEstimate
+    scan: PreprocessedScan,
+    surface: SurfaceEstimate,
+    pose: Array,
+    observed_uncertainty: float,
+    predict_uncertainty: Callable[[Points], Array],
 ) -> Shape:
     """Return the scan's points, unchanged, followed by those that `surface` adds to them.
 
-    `surface` is in the prior's frame. With the option `points`, only a subset of the scan is kept.
+    `surface` and the uncertainties of scan points and generated ones are in the prior's frame,
+    which `pose` maps to the scan's. With the option `points`, only a subset of the scan is kept.
     """
     count, rng = scan.options.points, np.random.default_rng(scan.options.seed)
-    cloud, to_prior = convert_to_cloud(scan.shape, rng), np.linalg.inv(posterior.pose)
+    cloud, to_prior = convert_to_cloud(scan.shape, rng), np.linalg.inv(pose)
     is_inlier = scan.segmentation.mask_inliers(cloud.points)
     sample_size = max(MIN_SAMPLE_SIZE, 3 * (count or 0))
     indices = sampling.sample_rows(np.flatnonzero(is_inlier), sample_size, rng)
@@ -138,22 +128,22 @@ def assemble_cloud(
     kept = slice(None) if subset is None else np.sort(indices[subset])
     points, is_inlier = cloud.points[kept], is_inlier[kept]
 
-    uncertainty = np.full(len(points), posterior.observed_uncertainty, np.float32)
+    uncertainty = np.full(len(points), observed_uncertainty, np.float32)
     if not is_inlier.all():
         complete = np.concatenate([observed, surface.points])
         tree = KDTree(complete[sampling.downsample_by_voxel(complete, CLUTTER_VOXEL_SIZE)])
         clutter = transform_points(to_prior, points[~is_inlier])
         uncertainty[~is_inlier] += tree.query(clutter, eps=0.2, workers=-1)[0]
-    uncertainty = np.concatenate([uncertainty, posterior.predict_uncertainty(generated)])
+    uncertainty = np.concatenate([uncertainty, predict_uncertainty(generated)])
 
     nearest = indices[find_approximate_nearest(generated, observed)[1]] if cloud.fields else indices
     fields = extend_fields(cloud.fields, kept, nearest)
     fields |= {
         "observed": np.repeat(np.array([1, 0], np.uint8), [len(points), len(generated)]),
-        "uncertainty": (uncertainty * get_scale(posterior.pose)).astype(np.float32),
+        "uncertainty": (uncertainty * get_scale(pose)).astype(np.float32),
         "inlier": np.concatenate([is_inlier, np.ones(len(generated), bool)]).astype(np.uint8),
     }
-    generated = transform_points(posterior.pose, generated).astype(points.dtype)
+    generated = transform_points(pose, generated).astype(points.dtype)
     return replace(cloud, points=np.concatenate([points, generated]), fields=fields, skipped=0)
 
 

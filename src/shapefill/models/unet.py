@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from einops import rearrange, reduce
 
+from shapefill.models import network
 from shapefill.models.devices import DeviceArray, get_namespace
 from shapefill.models.kernels import (
     apply_convolution,
@@ -12,15 +13,6 @@ from shapefill.models.kernels import (
     apply_linear,
     apply_silu,
     compute_attention,
-)
-from shapefill.models.network import (
-    Specs,
-    Weights,
-    WeightSpec,
-    specify_linear,
-    specify_mlp,
-    specify_norm,
-    specify_sequence,
 )
 
 HEAD_WIDTH = 32
@@ -43,22 +35,24 @@ def embed_level(level: DeviceArray) -> DeviceArray:
     return xp.concat([level, xp.sin(angles), xp.cos(angles)], axis=1)
 
 
-def apply_mlp(inputs: DeviceArray, layers: Weights) -> DeviceArray:
+def apply_mlp(inputs: DeviceArray, layers: network.Weights) -> DeviceArray:
     """Apply the linear `layers` in order, with SiLU between them."""
     for index, layer in enumerate(layers.values()):
         inputs = apply_linear(apply_silu(inputs) if index else inputs, layer)
     return inputs
 
 
-def specify_conv_block(width: int, embedding_width: int, second_side: int = 1) -> Specs:
+def specify_conv_block(width: int, embedding_width: int, second_side: int = 1) -> network.Specs:
     return {
-        "shift": specify_linear(embedding_width, width),
-        "first": specify_linear(width, width, 1, (3, 3, 3)),
-        "second": specify_linear(width, width, 0, (second_side,) * 3),
+        "shift": network.specify_linear(embedding_width, width),
+        "first": network.specify_linear(width, width, 1, (3, 3, 3)),
+        "second": network.specify_linear(width, width, 0, (second_side,) * 3),
     }
 
 
-def apply_conv_block(cells: DeviceArray, block: Weights, embedding: DeviceArray) -> DeviceArray:
+def apply_conv_block(
+    cells: DeviceArray, block: network.Weights, embedding: DeviceArray
+) -> DeviceArray:
     """Apply a residual block of two convolutions to (batch, x, y, z, width) `cells`."""
     shifted = cells + apply_linear(embedding, block["shift"])[:, None, None, None]
     hidden = apply_silu(apply_convolution(shifted, block["first"]))
@@ -66,22 +60,22 @@ def apply_conv_block(cells: DeviceArray, block: Weights, embedding: DeviceArray)
     return cells + apply_second(hidden, block["second"])
 
 
-def specify_attention_block(width: int, embedding_width: int) -> Specs:
+def specify_attention_block(width: int, embedding_width: int) -> network.Specs:
     return {
-        "shift": specify_linear(embedding_width, width),
-        "norm_attention": specify_norm(width),
-        "query_key_value": specify_linear(width, 3 * width),
-        "merge": specify_linear(width, width, 0),
+        "shift": network.specify_linear(embedding_width, width),
+        "norm_attention": network.specify_norm(width),
+        "query_key_value": network.specify_linear(width, 3 * width),
+        "merge": network.specify_linear(width, width, 0),
         "mlp": {
-            "0": specify_norm(width),
-            "1": specify_linear(width, 3 * width),
-            "3": specify_linear(3 * width, width, 0),
+            "0": network.specify_norm(width),
+            "1": network.specify_linear(width, 3 * width),
+            "3": network.specify_linear(3 * width, width, 0),
         },
     }
 
 
 def apply_attention_block(
-    tokens: DeviceArray, block: Weights, embedding: DeviceArray
+    tokens: DeviceArray, block: network.Weights, embedding: DeviceArray
 ) -> DeviceArray:
     """Apply a transformer block to (batch, n, width) `tokens`."""
     tokens = tokens + apply_linear(embedding, block["shift"])[:, None]
@@ -107,7 +101,7 @@ def specify_unet(
     widths: Sequence[int],
     blocks: int,
     sides: Sequence[int],
-) -> Specs:
+) -> network.Specs:
     """Specify the weights of `run_unet` for a grid with `sides`, which are multiples of 4.
 
     `widths` are the channel counts at full, half and quarter resolution; the last is a multiple of
@@ -115,26 +109,26 @@ def specify_unet(
     """
     fine, middle, coarse = widths
     return {
-        "embed": specify_mlp(conditions, middle, middle),
-        "stem": specify_linear(inputs, fine),
+        "embed": network.specify_mlp(conditions, middle, middle),
+        "stem": network.specify_linear(inputs, fine),
         "encode_fine": specify_conv_block(fine, middle),
-        "down_fine": specify_linear(8 * fine, middle),
-        "middle_position": WeightSpec((*(side // 2 for side in sides), middle), 0.035),
+        "down_fine": network.specify_linear(8 * fine, middle),
+        "middle_position": network.WeightSpec((*(side // 2 for side in sides), middle), 0.035),
         "encode_middle": specify_conv_block(middle, middle),
-        "down_middle": specify_linear(8 * middle, coarse),
-        "coarse_position": WeightSpec((math.prod(sides) // 64, 1, coarse), 0.35),
-        "attention": specify_sequence([specify_attention_block(coarse, middle)] * blocks),
-        "norm_coarse": specify_norm(coarse),
-        "up_coarse": specify_linear(coarse, 8 * middle),
+        "down_middle": network.specify_linear(8 * middle, coarse),
+        "coarse_position": network.WeightSpec((math.prod(sides) // 64, 1, coarse), 0.35),
+        "attention": network.specify_sequence([specify_attention_block(coarse, middle)] * blocks),
+        "norm_coarse": network.specify_norm(coarse),
+        "up_coarse": network.specify_linear(coarse, 8 * middle),
         "decode_middle": specify_conv_block(middle, middle, second_side=3),
-        "norm_middle": specify_norm(middle),
-        "up_middle": specify_linear(middle, 8 * fine),
+        "norm_middle": network.specify_norm(middle),
+        "up_middle": network.specify_linear(middle, 8 * fine),
         "decode_fine": specify_conv_block(fine, middle),
-        "head": specify_linear(fine, outputs),
+        "head": network.specify_linear(fine, outputs),
     }
 
 
-def run_unet(cells: DeviceArray, weights: Weights, conditions: DeviceArray) -> DeviceArray:
+def run_unet(cells: DeviceArray, weights: network.Weights, conditions: DeviceArray) -> DeviceArray:
     """Map (batch, x, y, z, inputs) and (batch, conditions) to (batch, x, y, z, outputs).
 
     The grid may be smaller than the specified one by an integer factor.

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -24,24 +24,6 @@ from shapefill.progress import ignore_progress
 
 MIN_SURFACE_SAMPLES = 12_000
 SURFACE_VOXEL_SIZE = 0.01  # in the object's radii
-
-
-@dataclass(frozen=True, eq=False)
-class MeshEstimate:
-    """The `ObjectEstimate` of a mesh: a point has the uncertainty of its nearest vertex."""
-
-    mesh: Shape
-    pose: Array
-
-    @property
-    def observed_uncertainty(self) -> float:
-        fields = self.mesh.fields
-        values = fields["uncertainty"][fields["observed"] >= fields["observed"].max()]
-        return float(np.median(values) / get_scale(self.pose))
-
-    def predict_uncertainty(self, points: Points) -> Array:
-        nearest = find_approximate_nearest(transform_points(self.pose, points), self.mesh.points)[1]
-        return self.mesh.fields["uncertainty"][nearest] / get_scale(self.pose)
 
 
 def build_object_mesh(completion: Completion, scan: PreprocessedScan) -> Shape:
@@ -108,7 +90,13 @@ def sample_cloud(mesh: Shape, pose: Array, scan: PreprocessedScan) -> Shape:
     requested = scan.options.points or min(len(scan.shape.points), MAX_GENERATED_POINTS)
     points = sample_surface(mesh, max(3 * requested, MIN_SURFACE_SAMPLES), scan.options.seed)[0]
     surface = SurfaceEstimate(transform_points(np.linalg.inv(pose), points))
-    cloud = assemble_cloud(scan, surface, MeshEstimate(mesh, pose))
+    uncertainty, is_observed = mesh.fields["uncertainty"] / get_scale(pose), mesh.fields["observed"]
+
+    def interpolate_uncertainty(local: Points) -> Array:
+        return uncertainty[find_approximate_nearest(transform_points(pose, local), mesh.points)[1]]
+
+    observed = float(np.median(uncertainty[is_observed == is_observed.max()]))
+    cloud = assemble_cloud(scan, surface, pose, observed, interpolate_uncertainty)
     if has_normals(cloud):
         fill_normals(cloud, mesh)
     return cloud

@@ -6,20 +6,13 @@ from operator import itemgetter
 from shapefill.completion.options import Options
 from shapefill.completion.preprocessing import PreprocessedScan
 from shapefill.errors import InputError
+from shapefill.priors import registry
 from shapefill.priors.base import Prior
-from shapefill.priors.registry import (
-    GENERAL_PRIOR,
-    KINDS,
-    create_backend,
-    get_shipped_prior,
-    get_spec,
-    list_shipped_priors,
-)
 
 
 def find_option_conflict(kind: str, options: Options) -> str | None:
     """Return why priors of `kind` cannot run with `options`, or None if they can."""
-    spec = get_spec(kind)
+    spec = registry.get_spec(kind)
     if options.method_name not in spec.methods:
         return f"takes `method` {' or '.join(spec.methods)}, not {options.method_name!r}"
     for name, reason in spec.unsupported_options.items():
@@ -30,7 +23,9 @@ def find_option_conflict(kind: str, options: Options) -> str | None:
 
 def validate_options(options: Options, prior: Prior | None) -> None:
     """Raise InputError unless `prior`, or some kind if it is None, accepts `options`."""
-    methods = dict.fromkeys(method for kind in KINDS for method in get_spec(kind).methods)
+    methods = dict.fromkeys(
+        method for kind in registry.KINDS for method in registry.get_spec(kind).methods
+    )
     if options.method_name not in methods:
         raise InputError(f"`method` must be one of {', '.join(methods)}, not {options.method!r}")
     if prior and (conflict := find_option_conflict(prior.kind, options)):
@@ -46,11 +41,11 @@ def select_prior(scan: PreprocessedScan, requested: Prior | None) -> Prior:
         return requested
     scan.options.progress("selecting a prior", 0)
     options = replace(scan.options, points=None)  # the output's size says nothing of the category
-    shipped = map(get_shipped_prior, list_shipped_priors())
+    shipped = map(registry.get_shipped_prior, registry.list_shipped_priors())
     candidates = [prior for prior in shipped if not find_option_conflict(prior.kind, options)]
-    general = get_shipped_prior(GENERAL_PRIOR)
+    general = registry.get_shipped_prior(registry.GENERAL_PRIOR)
     must_recognize = general in candidates
-    scores = ((create_backend(p).score_scan(scan, must_recognize), p) for p in candidates)
+    scores = ((registry.create_backend(p).score_scan(scan, must_recognize), p) for p in candidates)
     matches = ((score, prior) for score, prior in scores if score is not None)
     if must_recognize:
         prior: Prior | None = next(matches, (0, general))[1]

@@ -1,18 +1,22 @@
-"""Registration of a scan to `PartTemplates`: its pose, and the parts that it covers.
+"""Registration of a scan to templates with parts: its pose, and the parts that it covers.
 
 Every `scan` is (n, 3), in random order and in the templates' units. A pose is a (4, 4) similarity
 from the templates' frame to the scan's.
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from shapefill.geometry import transforms
 from shapefill.geometry.arrays import Array, Points
-from shapefill.registration.icp import NearestGrid, run_icp
-from shapefill.registration.part_templates import COARSE_TEMPLATE_COUNT, PartTemplates
+from shapefill.registration.icp import Correspondences, NearestGrid, run_icp
+
+GRID_RESOLUTION = 85  # cells of a nearest-neighbor grid along the templates' longest side
+COARSE_TEMPLATE_COUNT = 3  # coarse registration uses only the first templates
+MAX_TANGENTIAL_FRACTION = 0.75  # of a residual's tangential component that is not penalized
 
 AXES = np.concatenate([np.eye(3), -np.eye(3)])
 MOMENTUM = 0.85  # without it, a scan slides along a template too slowly to converge
@@ -20,6 +24,36 @@ MAX_HYPOTHESES = 8
 AVERAGED_TEMPLATE_COUNT = 5  # a refined pose is the mean of this many best fits
 SIMILAR_ROTATION_DEGREES = 40
 SIDE_FRACTION = 0.62  # of the templates' points that a one-sided scan is assumed to cover
+
+
+class PartTemplates:
+    """Generated shapes in the prior's frame, sampled with the density of typical scans."""
+
+    def __init__(self, stored: Array) -> None:
+        """`stored` holds (templates, m, 7) positions, normals and part indices."""
+        self.points = stored[..., :3].astype(np.float32)
+        self.normals = stored[..., 3:6].astype(np.float32)
+        self.part_indices = stored[..., 6].astype(int)
+        self.length = float(np.ptp(self.points, axis=1).max(axis=1).mean())  # the longest side
+        self.radius = float(np.sqrt(self.points.var(axis=1).sum(axis=1).mean()))  # RMS
+
+    @cached_property
+    def coarse_grid(self) -> NearestGrid:
+        cell_size = 1.4 * self.length / GRID_RESOLUTION
+        return NearestGrid(self.points[:COARSE_TEMPLATE_COUNT], cell_size, self.length / 12)
+
+    @cached_property
+    def fine_grid(self) -> NearestGrid:
+        return NearestGrid(self.points, self.length / GRID_RESOLUTION * 1.15, self.length / 20)
+
+    def find_part_indices(
+        self, grid: NearestGrid, template_indices: Array, poses: Array, scan: Points
+    ) -> Array:
+        """Return the (h, n) nearest part of each point of `scan`, under (h, 4, 4) `poses`."""
+        nearest = grid.find_nearest(
+            template_indices, transforms.transform_points(np.linalg.inv(poses), scan)
+        )
+        return self.part_indices[template_indices[:, None], nearest]
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,10 +72,25 @@ class PartSearch:
     def fit_poses(
         self, poses: Array, grid: NearestGrid, indices: Array, point_count: int, step_count: int
     ) -> tuple[Array, Array]:
-        """Run ICP from (h, 4, 4) `poses` against the templates with (h,) `indices` in `grid`."""
-        matcher = self.templates.build_matcher(grid, indices, self.scan[:point_count])
-        delta = self.huber_delta * self.templates.length
-        return run_icp(poses, matcher, step_count, delta, False, self.scale_range, MOMENTUM)
+        """Run point-to-surface ICP from (h, 4, 4) `poses`, to the templates with (h,) `indices`."""
+        templates, scan = self.templates, self.scan[:point_count].astype(np.float32)
+        points, normals = templates.points.reshape(-1, 3), templates.normals.reshape(-1, 3)
+        offsets = indices[:, None] * templates.points.shape[1]
+
+        def match_points(poses: Array) -> Correspondences:
+            local = transforms.transform_points(np.linalg.inv(poses).astype(np.float32), scan)
+            rows = offsets + grid.find_nearest(indices, local)
+            nearest, normal = points.take(rows, axis=0), normals.take(rows, axis=0)
+            residual = local - nearest
+            tangential = residual - normal * np.einsum("hni,hni->hn", residual, normal)[..., None]
+            # A point represents a patch of about one cell, not an infinite plane.
+            distance = np.sqrt(np.einsum("hni,hni->hn", tangential, tangential))
+            fraction = np.minimum(MAX_TANGENTIAL_FRACTION, grid.cell_size / (distance + 1e-9))
+            targets = nearest + tangential * fraction[..., None]
+            return Correspondences(targets, scan, np.ones_like(fraction))
+
+        delta = self.huber_delta * templates.length
+        return run_icp(poses, match_points, step_count, delta, False, self.scale_range, MOMENTUM)
 
 
 class CoarsePoses(NamedTuple):

@@ -6,16 +6,11 @@ import numpy as np
 from numpy.random import Generator
 from scipy.spatial import KDTree
 
+from shapefill.geometry import transforms
 from shapefill.geometry.arrays import Array, Points
 from shapefill.geometry.distances import select_core
 from shapefill.geometry.planes import Plane
 from shapefill.geometry.sampling import downsample_by_voxel, estimate_spacing
-from shapefill.geometry.transforms import (
-    build_basis,
-    compute_principal_frame,
-    get_scale,
-    transform_points,
-)
 from shapefill.segmentation.clusters import MIN_OBJECT_POINTS, label_clusters
 from shapefill.segmentation.planes import MIN_LEVEL_COSINE, find_planes
 
@@ -80,9 +75,9 @@ def find_background_planes(
     rest of the scan, by being filled and by having no rim. `up` and `sensor` are (3,), where known.
     """
     to_local, points = normalize_for_planes(points)
-    to_scan, scale = np.linalg.inv(to_local), float(get_scale(to_local))
+    to_scan, scale = np.linalg.inv(to_local), float(transforms.get_scale(to_local))
     up = None if up is None else to_local[:3, :3] @ up / scale
-    sensor = None if sensor is None else transform_points(to_local, sensor)[0]
+    sensor = None if sensor is None else transforms.transform_points(to_local, sensor)[0]
     has_hints = up is not None or sensor is not None
     min_score = 0 if has_hints else MIN_SCORE_WITHOUT_HINTS
     certain_margin = CERTAIN_MARGIN if has_hints else CERTAIN_MARGIN_WITHOUT_HINTS
@@ -138,7 +133,7 @@ def compute_plane_features(
     if min(is_body.sum(), is_patch.sum()) < max(MIN_OBJECT_POINTS, 0.01 * len(points)):
         return None
     patch, body = points[is_patch], points[is_body]
-    extents = points @ build_basis(candidate.plane.normal)[:2].T @ DIRECTIONS
+    extents = points @ transforms.build_basis(candidate.plane.normal)[:2].T @ DIRECTIONS
     patch_outline = np.quantile(extents[is_patch], 0.99, axis=0)
     body_outline = np.quantile(extents[is_body], 0.99, axis=0)
     patch_widths = patch_outline + np.roll(patch_outline, len(AZIMUTHS) // 2)
@@ -171,6 +166,6 @@ def compute_plane_features(
 def normalize_for_planes(points: Points) -> tuple[Array, Points]:
     """Return the (4, 4) transform to an RMS radius of 1, and an even sample of `points` in it."""
     points = select_core(points, 3)
-    to_local = compute_principal_frame(points)
-    local = transform_points(to_local, points)
+    to_local = transforms.compute_principal_frame(points)
+    local = transforms.transform_points(to_local, points)
     return to_local, local[downsample_by_voxel(local, PLANE_VOXEL_SIZE)]

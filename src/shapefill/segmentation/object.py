@@ -13,11 +13,7 @@ from shapefill.geometry.distances import compute_radii, estimate_radius, select_
 from shapefill.geometry.planes import Plane, fit_patches
 from shapefill.geometry.sampling import estimate_spacing, remove_duplicates
 from shapefill.geometry.transforms import compute_principal_frame, get_rotation, transform_points
-from shapefill.segmentation.background import (
-    BackgroundPlane,
-    find_background_planes,
-    mask_foreground,
-)
+from shapefill.segmentation import background
 from shapefill.segmentation.clusters import MIN_OBJECT_POINTS, select_objects
 from shapefill.segmentation.outliers import mask_border_points, mask_isolated
 
@@ -36,7 +32,7 @@ class Segmentation:
 
     points: Points  # (n, 3) a sample of the object's points, in random order
     outliers: Points  # (m, 3) the rejected points of that sample, other than those on `planes`
-    planes: list[BackgroundPlane]  # the floor and the walls
+    planes: list[background.BackgroundPlane]  # the floor and the walls
     object_count: int = 1  # the number of separate objects; `points` holds all of them
     support_plane: Plane | None = None  # under the object, if a view shows it outside the scan
 
@@ -64,7 +60,7 @@ class Segmentation:
         masks = []
         for chunk in np.array_split(points, 1 + len(points) // 200_000):
             is_near = is_object.flat[find_voxels(chunk, to_grid, is_object)]
-            masks.append(is_near & mask_foreground(chunk, self.planes))
+            masks.append(is_near & background.mask_foreground(chunk, self.planes))
         return np.concatenate(masks)
 
 
@@ -96,9 +92,9 @@ def segment_object(
         viewpoint = sensor
         if sensor is None and mean_normal is not None and np.linalg.norm(mean_normal) > MIN_NORMAL:
             viewpoint = sample.mean(axis=0) + FAR_DISTANCE * estimate_radius(sample) * mean_normal
-        planes = find_background_planes(sample, up, viewpoint, rng)
+        planes = background.find_background_planes(sample, up, viewpoint, rng)
     if planes:
-        sample = select_sample(points[mask_foreground(points, planes)])
+        sample = select_sample(points[background.mask_foreground(points, planes)])
     if len(sample) < MIN_OBJECT_POINTS:
         return Segmentation(sample, sample[:0], planes)
     is_object = ~mask_isolated(sample)

@@ -15,11 +15,11 @@ from shapefill.completion.options import Options
 from shapefill.completion.preprocessing import preprocess_scan
 from shapefill.geometry.sampling import upsample_points
 from shapefill.geometry.shape import Shape
+from shapefill.geometry.triangles import normalize_vectors
 from shapefill.io.files import read_shape
 from shapefill.pipelines.selection import select_prior
 from shapefill.priors.points.backend import PointsBackend, classify_scan
-from shapefill.priors.points.recognition import features
-from shapefill.priors.points.recognition.categories import find_category
+from shapefill.priors.points.categories import find_category, sample_oriented_points
 from shapefill.priors.registry import get_shipped_prior
 from shapefill.simulation.visibility import mask_visible
 
@@ -55,8 +55,8 @@ def test_only_the_shipped_priors_have_a_category():
 
 
 def test_normals_of_a_sphere_are_radial():
-    points = features.normalize_vectors(np.random.default_rng(0).normal(size=(1000, 3)))
-    positions, normals = np.hsplit(features.sample_oriented_points(points), 2)
+    points = normalize_vectors(np.random.default_rng(0).normal(size=(1000, 3)))
+    positions, normals = np.hsplit(sample_oriented_points(points), 2)
     assert np.abs((positions * normals).sum(axis=1)).mean() > 0.99
 
 

@@ -8,11 +8,11 @@ from shapefill.completion.result import Completion
 from shapefill.errors import InputError, NoFit
 from shapefill.geometry.shape import Shape
 from shapefill.priors.base import PriorBackend
+from shapefill.priors.points import categories
 from shapefill.priors.points.config import PointsPrior
 from shapefill.priors.points.inference.completion import complete_object, generate_clouds
 from shapefill.priors.points.inference.posterior import Posterior
 from shapefill.priors.points.inference.registration import Registration, register_object
-from shapefill.priors.points.recognition import categories
 from shapefill.progress import Progress
 
 LOG_ODDS_CACHE = WeakKeyDictionary[PreprocessedScan, dict[str, float]]()

@@ -4,15 +4,8 @@ import numpy as np
 from numpy.random import Generator
 from scipy.spatial.transform import Rotation
 
-from shapefill.simulation.procedural.primitives import (
-    Part,
-    build_block,
-    build_lathe,
-    build_loft,
-    build_outline,
-    build_tube,
-    mirror_parts,
-)
+from shapefill.simulation.procedural import primitives
+from shapefill.simulation.procedural.primitives import Part, build_block, build_lathe, mirror_parts
 
 ORIGIN = (0, 0, 0)
 BOX, CYLINDER, ROUNDED_BOX, ELLIPSOID = (0, 0), (1, 0), (0.4, 0.4), (1, 1)  # block exponents
@@ -44,7 +37,9 @@ def generate_vessel(rng: Generator, ranges: tuple) -> list[Part]:
         angles, handle_width = np.linspace(-np.pi / 2, np.pi / 2, 9), rng.uniform(0.45, 0.85)
         handle_z = 0.55 + rng.uniform(0.2, 0.35) * np.sin(angles)
         x = np.interp(handle_z, z, profile) + handle_width * np.cos(angles) ** 0.6
-        parts.append(build_tube(np.c_[x, 0 * x, handle_z * height], rng.uniform(0.07, 0.14)))
+        parts.append(
+            primitives.build_tube(np.c_[x, 0 * x, handle_z * height], rng.uniform(0.07, 0.14))
+        )
     return parts
 
 
@@ -117,13 +112,16 @@ def generate_car(rng: Generator) -> list[Part]:
         (0.93, belt_z * 0.8),
         (1, belt_z * 0.6),
     ]
-    x, outline = np.r_[-1, np.linspace(-0.97, 0.97, 26), 1][:, None], build_outline(0.3, 32)
+    x, outline = (
+        np.r_[-1, np.linspace(-0.97, 0.97, 26), 1][:, None],
+        primitives.build_outline(0.3, 32),
+    )
     z = 0.22 + (np.interp(x, *np.transpose(silhouette)) - 0.22) * (outline[:, 1] + 1) / 2
     end_taper = 1 - rng.uniform(0.1, 0.3) * x**6
     cabin_taper = 1 - rng.uniform(0.2, 0.45) * np.maximum(z - belt_z, 0)
     y = half_width * outline[:, 0] * end_taper * cabin_taper
-    parts = [build_loft(np.stack(np.broadcast_arrays(x * half_length, y, z), axis=2))]
+    parts = [primitives.build_loft(np.stack(np.broadcast_arrays(x * half_length, y, z), axis=2))]
     for axle_x in rng.uniform([-0.65, 0.55], [-0.55, 0.65]) * half_length:
         path = [[axle_x, half_width - 0.25, wheel_radius], [axle_x, half_width, wheel_radius]]
-        parts += mirror_parts([build_tube(path, wheel_radius)])
+        parts += mirror_parts([primitives.build_tube(path, wheel_radius)])
     return parts

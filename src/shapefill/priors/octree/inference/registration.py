@@ -18,11 +18,11 @@ from shapefill.registration.part_search import (
     CoarsePoses,
     PartPoseHypothesis,
     PartSearch,
+    PartTemplates,
     refine_coarse_poses,
     refine_pose,
     search_coarse_poses,
 )
-from shapefill.registration.part_templates import PartTemplates
 
 UNKNOWN_UNIT_SCALE_RANGE = (0.75, 1.5)
 MAX_CONTRADICTING_COSINE, MAX_CONTRADICTING_ERROR_RATIO = 0.4, 1.1

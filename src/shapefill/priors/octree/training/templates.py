@@ -16,7 +16,7 @@ from shapefill.priors.octree.training.labeled_shapes import (
     build_labeled_shape,
     select_reference_shape,
 )
-from shapefill.registration.part_templates import COARSE_TEMPLATE_COUNT
+from shapefill.registration.part_search import COARSE_TEMPLATE_COUNT
 
 TEMPLATE_POINT_COUNT = 2500
 SCAN_COUNT = 16

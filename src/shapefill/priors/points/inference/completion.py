@@ -34,9 +34,10 @@ def complete_object(
     (best, *samples), posterior = run_method(registration, network, rng)
 
     def build_completion(surface: SurfaceEstimate, samples: list[Completion]) -> Completion:
-        cloud = assemble_cloud(scan, surface, posterior)
-        points = transform_points(posterior.pose, surface.points)
-        return Completion(cloud, posterior.pose, fit, samples, surface_points=points)
+        pose, observed = posterior.scan.pose, posterior.calibration.observed
+        cloud = assemble_cloud(scan, surface, pose, observed, posterior.predict_uncertainty)
+        points = transform_points(pose, surface.points)
+        return Completion(cloud, pose, fit, samples, surface_points=points)
 
     return build_completion(best, [build_completion(sample, []) for sample in samples]), posterior
 

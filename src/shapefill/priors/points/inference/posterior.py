@@ -67,14 +67,6 @@ class Posterior:
     density: Density
     calibration: UncertaintyCalibration
 
-    @property
-    def pose(self) -> Array:
-        return self.scan.pose
-
-    @property
-    def observed_uncertainty(self) -> float:
-        return self.calibration.observed
-
     def predict_uncertainty(self, points: Points) -> Array:
         """Return the (n,) uncertainty of (n, 3) generated `points`."""
         weights = self.calibration.aligned if self.scan.is_aligned else self.calibration.posed

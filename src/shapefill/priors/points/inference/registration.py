@@ -10,8 +10,7 @@ from shapefill.completion.options import Options
 from shapefill.completion.preprocessing import NormalizedCloud, PreprocessedScan
 from shapefill.geometry.arrays import Points
 from shapefill.priors.points.config import PointsPrior
-from shapefill.registration.partial_views import PartialViewTemplates
-from shapefill.registration.search import PoseHypothesis, register_scan
+from shapefill.registration.search import PartialViewTemplates, PoseHypothesis, register_scan
 
 MAX_SPHERE_ERROR = 0.02  # the RMS distance to a sphere, in the scan's RMS radii
 ERROR_SLOPE = 12  # log odds for each factor of e between the registration error and its limit

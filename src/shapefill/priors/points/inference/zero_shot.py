@@ -30,7 +30,7 @@ class ZeroShotPosterior(Posterior):
         if len(self.ensemble.clouds) > 1:
             return UNCERTAINTY_SCALE * super().predict_uncertainty(points)
         distances = compute_nearest_distances(points, self.scan.conditioning_points)
-        return distances + self.observed_uncertainty
+        return distances + self.calibration.observed
 
 
 def run_nsds(

@@ -10,7 +10,7 @@ from shapefill.geometry.arrays import Array, Points
 from shapefill.geometry.sampling import downsample_evenly, upsample_points
 from shapefill.geometry.transforms import MIRROR, normalize_points
 from shapefill.registration.histograms import compute_histograms
-from shapefill.registration.partial_views import build_template_arrays
+from shapefill.registration.search import build_template_arrays
 
 MIN_TEMPLATES, MAX_TEMPLATES = 8, 96
 MAX_CANDIDATES = 2500

@@ -7,15 +7,9 @@ import numpy as np
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
+from shapefill.geometry import transforms
 from shapefill.geometry.arrays import Array, Points
 from shapefill.geometry.planes import Plane
-from shapefill.geometry.transforms import (
-    build_similarity,
-    build_z_rotation,
-    compute_box_center,
-    get_rotation,
-    get_scale,
-)
 from shapefill.registration.search import SIZE_TOLERANCE, RegistrationHints
 
 INITIAL_MARGIN, FITTED_MARGIN = 1.35, 1.13  # the grid's half side over the shape's
@@ -41,16 +35,18 @@ def build_initial_frame(points: Points, hints: RegistrationHints, plane: Plane |
     """
     rotation = np.eye(3)
     if hints.initial_pose is not None:
-        rotation = get_rotation(hints.initial_pose).T
+        rotation = transforms.get_rotation(hints.initial_pose).T
         if hints.upright:
-            rotation = build_z_rotation(np.array(-np.arctan2(rotation[0, 1], rotation[0, 0])))
+            rotation = transforms.build_z_rotation(
+                np.array(-np.arctan2(rotation[0, 1], rotation[0, 0]))
+            )
     if plane is not None:
         points = np.vstack([points, points - np.outer(plane.compute_heights(points), plane.normal)])
     points = points @ rotation.T
-    center = compute_box_center(points)
+    center = transforms.compute_box_center(points)
     half_size = INITIAL_MARGIN * float(np.linalg.norm(points - center, axis=1).max())
     is_upright = hints.upright or hints.initial_pose is not None
-    to_grid = build_similarity(rotation, 1 / half_size, -center / half_size)
+    to_grid = transforms.build_similarity(rotation, 1 / half_size, -center / half_size)
     return GridFrame(to_grid, False, is_upright)
 
 
@@ -79,7 +75,7 @@ def find_dominant_axes(probability: Array, keep_z: bool) -> Array:
         return rotations[(np.square(np.square(squares)).sum(axis=1) @ weights).argmax()]
 
     if keep_z:
-        return select_best(build_z_rotation(np.radians(np.arange(-45, 45, 0.5))))
+        return select_best(transforms.build_z_rotation(np.radians(np.arange(-45, 45, 0.5))))
     rotation = np.eye(3)
     for candidates in build_search_rotations():
         rotation = select_best(candidates @ rotation)
@@ -103,7 +99,7 @@ def fit_frame(
     low, high = np.percentile(centers, [0.05, 99.95], axis=0)
     half_size = FITTED_MARGIN * max((high - low).max() / 2, 0.1)
     if hints.size is not None:
-        expected = FITTED_MARGIN * hints.size / 2 * float(get_scale(frame.to_grid))
+        expected = FITTED_MARGIN * hints.size / 2 * float(transforms.get_scale(frame.to_grid))
         half_size = max(half_size, (1 - SIZE_TOLERANCE) * expected)
-    refit = build_similarity(rotation, 1 / half_size, -(low + high) / 2 / half_size)
+    refit = transforms.build_similarity(rotation, 1 / half_size, -(low + high) / 2 / half_size)
     return GridFrame(refit @ frame.to_grid, True, is_upright)

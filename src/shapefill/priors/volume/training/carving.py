@@ -13,12 +13,8 @@ from scipy import ndimage
 from torch import Tensor
 from torch.nn import functional
 
+from shapefill.geometry import transforms
 from shapefill.geometry.shape import Shape
-from shapefill.geometry.transforms import (
-    build_z_rotation,
-    normalize_points,
-    sample_sphere_directions,
-)
 from shapefill.priors.volume.model.denoiser import REFERENCE_GRID_SIZE
 from shapefill.priors.volume.model.encoding import NO_HIT, build_voxel_centers
 
@@ -127,7 +123,7 @@ def quantize_coordinates(values: Tensor, half_extent: float, size: int) -> Tenso
 
 def build_view_bases(count: int) -> Tensor:
     """Return (count + 6, 3, 3) rotations whose last columns are even directions and the axes."""
-    forward = np.concatenate([sample_sphere_directions(count), np.eye(3), -np.eye(3)])
+    forward = np.concatenate([transforms.sample_sphere_directions(count), np.eye(3), -np.eye(3)])
     right = np.cross(forward, ROLL_REFERENCE)
     right /= np.linalg.norm(right, axis=1, keepdims=True)
     return torch.from_numpy(np.stack([right, np.cross(forward, right), forward], axis=2)).float()
@@ -139,7 +135,7 @@ def sample_mesh(mesh: Shape, count: int, device: torch.device) -> tuple[Tensor, 
     The points are uniform by area on the upright `mesh`, which is rotated onto its dominant axes.
     """
     assert mesh.faces is not None
-    corners = normalize_points(mesh.points[mesh.faces.ravel()].astype(float))
+    corners = transforms.normalize_points(mesh.points[mesh.faces.ravel()].astype(float))
     triangles = torch.from_numpy(corners.reshape(-1, 3, 3).astype(np.float32)).to(device)
     first, second, third = triangles.unbind(1)
     face_normals = torch.linalg.cross(second - first, third - first)
@@ -151,7 +147,7 @@ def sample_mesh(mesh: Shape, count: int, device: torch.device) -> tuple[Tensor, 
     points = (triangles[indices] * barycentric[..., None]).sum(1)
     normals = functional.normalize(face_normals, dim=1, eps=1e-20)[indices]
 
-    rotation = points.new_tensor(build_z_rotation(estimate_yaw(normals).cpu().numpy()))
+    rotation = points.new_tensor(transforms.build_z_rotation(estimate_yaw(normals).cpu().numpy()))
     points, normals = points @ rotation, normals @ rotation
     lower, upper = points.aminmax(dim=0)
     scale = ((upper - lower) / 2).max()

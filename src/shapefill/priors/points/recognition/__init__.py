@@ -1,1 +1,0 @@
-"""Recognition of the categories of the shipped point priors. Needs no torch."""
