@@ -4,8 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 from numpy.random import Generator
+from scipy import ndimage
 
-from shapefill.geometry.arrays import Points
+from shapefill.geometry.arrays import Array, Points
 from shapefill.geometry.sampling import sample_indices
 from shapefill.geometry.transforms import (
     average_poses,
@@ -14,7 +15,7 @@ from shapefill.geometry.transforms import (
     compute_chain_transforms,
     get_rotation,
 )
-from shapefill.priors.octree.training.examples import Example, ExampleGenerator
+from shapefill.priors.octree.training.examples import Example, ExampleGenerator, list_knots
 from shapefill.priors.octree.training.labeled_shapes import (
     LabeledShape,
     align_to_reference,
@@ -66,6 +67,25 @@ def augment_spine(spine: LabeledShape, others: list[LabeledShape], rng: Generato
     return swapped
 
 
+def compute_body_warp(spine: LabeledShape, knots: Array, scales: Array, shift: Array) -> Array:
+    """Return the displacements of (..., 3) `knots` that change the bodies and keep the arches.
+
+    `scales` multiply the bodies' depth and width, and `shift` is (3,) in units of their depth.
+    """
+    walls, depths = [], []
+    for part in reversed(spine.values()):
+        points = part.points
+        depths.append(0.4 * np.ptp(points[:, 0]))
+        wall = points[:, 0].max() - depths[-1]  # the body's posterior wall
+        walls.append([wall, *points[points[:, 0] > wall, 1:].mean(axis=0)])
+    (wall_x, wall_y, wall_z), depth = np.transpose(walls), np.mean(depths)
+    x, y, z = np.moveaxis(knots, -1, 0)
+    x, y = x - np.interp(z, wall_z, wall_x), y - np.interp(z, wall_z, wall_y)
+    weights = np.clip(0.5 + 3 * x / depth, 0, 1)[..., None]  # rises along the pedicles
+    offsets = np.stack([x, y, np.zeros_like(z)], axis=-1)
+    return weights * (offsets * (1 / np.r_[scales, 1] - 1) - depth * shift)
+
+
 class SpineExampleGenerator(ExampleGenerator):
     """Deformed spines, scanned by simulated ultrasound."""
 
@@ -75,7 +95,17 @@ class SpineExampleGenerator(ExampleGenerator):
     translation_std = (0.012, 0.008, 0.016)
 
     def sample_shape(self) -> LabeledShape:
-        return augment_spine(super().sample_shape(), self.shapes, self.rng)
+        """Return a deformed spine, which a fifth of the time is smaller than most adults'."""
+        spine = augment_spine(super().sample_shape(), self.shapes, self.rng)
+        scale = self.rng.uniform(0.78, 0.95) if self.rng.random() < 0.2 else 1.0
+        return transform_shape(spine, build_similarity(np.eye(3), scale))
+
+    def sample_warp(self, shape: LabeledShape) -> Array:
+        """Also vary the bodies, so that the network does not infer them exactly from the arches."""
+        rng, warp = self.rng, ndimage.zoom(super().sample_warp(shape), (3.4, 1, 1, 1), order=1)
+        scales = np.exp(rng.normal(0, 0.04) + rng.normal(0, 0.035, 2))
+        shift = rng.normal(0, [0.025, 0.015, 0.025])
+        return warp + compute_body_warp(shape, list_knots(self.box, warp), scales, shift)
 
     def simulate_scan(self, example: Example) -> Points:
         """Return a sweep of all the levels or, a fifth of the time, of some."""

@@ -25,12 +25,10 @@ BUFFER_SIZE = 120
 MEAN_USE_COUNT = 4  # of an example, each time with a new scan, since rasterization is slow
 
 
-def sample_warp(box: Box, rng: Generator) -> Array:
-    """Return (i, j, k, 3) displacements at knots that span `box`: local, plus constant along Z."""
-    knot_counts = [side // 4 + 1 for side in box.sides]
-    local = rng.normal(0, 0.004, (*knot_counts, 3))
-    axial = rng.normal(0, 0.0035, (*knot_counts[:2], 1, 3))
-    return (local + axial + axial[:, ::-1] * MIRROR) * box.longest_side * rng.uniform(0.5, 1.8)
+def list_knots(box: Box, warp: Array) -> Array:
+    """Return the (i, j, k, 3) positions of the displacements in `warp`, which span `box`."""
+    axes = map(np.linspace, -box.half_extents, box.half_extents, warp.shape[:3], strict=True)
+    return np.stack(np.meshgrid(*axes, indexing="ij"), -1)
 
 
 def build_interpolation_weights(cell_count: int, knot_count: int) -> Tensor:
@@ -46,10 +44,9 @@ def rasterize_shape(
     cell_size, grid_shape = box.get_cell_size(depth), box.get_grid_shape(depth)
     sdf = torch.full(grid_shape, box.truncation)
     labels = torch.zeros(grid_shape, dtype=torch.uint8)
-    axes = map(np.linspace, -box.half_extents, box.half_extents, warp.shape[:3], strict=True)
-    knots = np.stack(np.meshgrid(*axes, indexing="ij"), -1) + warp
+    knots = list_knots(box, warp) + warp
     weights = list(map(build_interpolation_weights, grid_shape, warp.shape[:3], strict=True))
-    margin = 1.7 * box.truncation / cell_size
+    margin = 2.5 * box.truncation / cell_size
     for label, part in shape.items():
         points = (part.points + box.half_extents) / cell_size
         bounds = np.maximum([points.min(axis=0) - margin, points.max(axis=0) + margin + 1], 0)
@@ -168,10 +165,18 @@ class ExampleGenerator:
         translation = rng.normal(0, self.translation_std) * self.box.longest_side * error
         return build_similarity(rotation.as_matrix() * scales, 1.0, translation)
 
+    def sample_warp(self, shape: LabeledShape) -> Array:
+        """Return (i, j, k, 3) displacements at knots: local ones, plus ones constant along Z."""
+        rng, knot_counts = self.rng, [side // 4 + 1 for side in self.box.sides]
+        local = rng.normal(0, 0.004, (*knot_counts, 3))
+        axial = rng.normal(0, 0.0035, (*knot_counts[:2], 1, 3))
+        amplitude = self.box.longest_side * rng.uniform(0.5, 1.8)
+        return (local + axial + axial[:, ::-1] * MIRROR) * amplitude
+
     def generate_example(self) -> Example:
         """Return a newly augmented example."""
         shape = transform_shape(self.sample_shape(), self.sample_affine())
-        return self.build_example(shape, sample_warp(self.box, self.rng))
+        return self.build_example(shape, self.sample_warp(shape))
 
     def sample_example(self) -> Example:
         """Return an example from a buffer of recently generated ones."""
