@@ -1,5 +1,7 @@
 """What needs torch outside training: tensors as arguments, and networks on a torch device."""
 
+from unittest.mock import patch
+
 import numpy as np
 import pytest
 import torch
@@ -45,7 +47,8 @@ def run_octree_networks(device_name, rng):
     networks = get_network(prior, OctreeNetworks, device_name)
     scan = prior.arrays["templates"][0, :, :3].astype(float)
     conditioning = networks.encode_scan(scan, np.arange(6) < 5)
-    return stages.sample_part_sdfs(networks, conditioning, rng, step_counts=(1, 2))[3].values
+    with patch.object(stages, "DEFAULT_STEP_COUNTS", (1, 2)):
+        return stages.sample_part_sdfs(networks, conditioning, rng)[3].values
 
 
 @pytest.mark.slow

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import trimesh
+from file_fixtures import create_two_spheres
 
 from shapefill.geometry.shape import LabelMap, Shape
 from shapefill.geometry.surfaces import (
@@ -72,3 +73,12 @@ def test_any_field_gives_one_closed_outward_surface(seed):
     mesh = convert_to_trimesh(extract_labeled_mesh({1: sdf}))
     assert mesh.is_watertight and mesh.is_winding_consistent
     assert mesh.body_count == 1 and mesh.volume > 0
+
+
+def test_sdf_of_a_labeled_part_ignores_the_other_parts():
+    spheres = create_two_spheres()
+    for label, sdf in compute_part_sdfs(spheres, np.eye(4), 2.0).items():
+        part = spheres.points[spheres.fields["label"] == label]
+        np.testing.assert_allclose(
+            np.ptp(sdf.list_centers(), axis=0), np.ptp(part, axis=0) + 25, atol=1.1
+        )

@@ -17,8 +17,10 @@ from shapefill.io.registry import get_format
 if TYPE_CHECKING:
     import trimesh
 
-Measurements = dict[str, dict[str, dict[str, Any]]]
-"""By part name and measurement name, the "value" and its 90% "interval", [low, high]."""
+    from shapefill.morphometry.landmarks import Landmark
+
+Measurements = dict[str, dict[str, Any]]
+"""By part name: "is_scanned", and each measurement's "value" and 90% "interval", [low, high]."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +49,7 @@ class Completion:
     surface_points: Points | None = None
     length_unit: str | None = None
     compute_measurements: Callable[[], Measurements] | None = None
+    compute_landmarks: Callable[[], dict[str, Landmark]] = dict
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,8 +82,8 @@ class Result:
         Builds the closed mesh of a cloud.
     length_unit
         The scan's unit, "mm", "cm" or "m", where the prior determines it.
-    compute_measurements
-        Computes `measurements`.
+    compute_measurements, compute_landmarks
+        Compute `measurements` and `landmarks`.
     """
 
     shape_source: Shape | Callable[[], Shape] = field(repr=False)
@@ -96,6 +99,7 @@ class Result:
     create_mesh: Callable[[], Shape] | None = field(default=None, repr=False)
     length_unit: str | None = None
     compute_measurements: Callable[[], Measurements] | None = field(default=None, repr=False)
+    compute_landmarks: Callable[[], dict[str, Landmark]] = field(default=dict, repr=False)
 
     @cached_property
     def shape(self) -> Shape:
@@ -140,6 +144,11 @@ class Result:
         They are in the scan's units, and are computed on first use. Empty except for a spine.
         """
         return self.compute_measurements() if self.compute_measurements else {}
+
+    @cached_property
+    def landmarks(self) -> dict[str, Landmark]:
+        """By label, each landmark's `kind`, `position` and `uncertainty`, if this is a spine."""
+        return self.compute_landmarks()
 
     @cached_property
     def mesh_shape(self) -> Shape:

@@ -66,7 +66,8 @@ def compute_mesh_sdf(points: Points, faces: Array, spacing: float) -> ScalarGrid
     import igl
     from trimesh.remesh import subdivide_to_size
 
-    samples = subdivide_to_size(points, faces, 0.7 * spacing, max_iter=12)[0]
+    vertices, small_faces = subdivide_to_size(points, faces, 0.7 * spacing, max_iter=12)[:2]
+    samples = vertices[np.unique(small_faces)]  # `points` may also hold other parts
     grid = create_empty_grid(samples, spacing)
     is_solid = np.zeros(grid.values.shape, bool)
     is_solid[tuple(np.rint((samples - grid.origin) / spacing).astype(int).T)] = True

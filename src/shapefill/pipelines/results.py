@@ -74,6 +74,7 @@ def build_result(
         create_mesh=create_mesh,
         length_unit=completion.length_unit,
         compute_measurements=completion.compute_measurements,
+        compute_landmarks=completion.compute_landmarks,
     )
 
 

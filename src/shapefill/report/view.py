@@ -158,8 +158,11 @@ def select_view_direction(scan_points: Points) -> Array:
 def format_measurements(result: Result) -> list[list[str]]:
     """Return a header and a row for each part, in mm and ml if the scan's unit is known."""
     parts, scale = result.measurements, MILLIMETERS_PER_UNIT.get(result.length_unit or "")
-    columns = [["Part", *parts]]
-    for name in dict.fromkeys(name for entries in parts.values() for name in entries):
+    levels = [k if v.get("is_scanned", True) else f"{k}, not scanned" for k, v in parts.items()]
+    columns = [["Part", *levels]]
+    for name in dict.fromkeys(
+        k for entries in parts.values() for k in entries if k != "is_scanned"
+    ):
         unit, factor = "", 1.0
         if scale:
             unit, factor = (", ml", scale**3 / 1000) if name == "volume" else (", mm", scale)

@@ -170,7 +170,9 @@ def test_parts_option_determines_the_level_names(scan, scan_levels, spine, prior
     partial = scan[np.isin(scan_levels, [3, 4])]
     actual = shapefill.complete(partial, prior, up="z", parts=[3, 4])
     distance, accuracy = compare_to_truth(actual.points, actual.labels, spine, [3, 4])
-    assert distance < 2.2 and accuracy > 0.9 and not actual.notes
+    assert distance < 2.2 and accuracy > 0.9 and "guess" not in str(actual.notes)
+    scanned = [level for level, entries in actual.measurements.items() if entries["is_scanned"]]
+    assert scanned == ["L3", "L4"]
     with pytest.raises(InputError, match="`parts` includes 9"):
         shapefill.complete(partial, prior, parts=[9])
 
@@ -236,19 +238,27 @@ def test_one_sided_freehand_sweep_is_registered(spine, prior):
     assert distance < 2.3 and accuracy > 0.9
 
 
-def test_measurements_are_in_the_scans_unit_and_survive_pickling(scan, prior, monkeypatch):
-    monkeypatch.setattr("shapefill.priors.octree.spine.measurements.SAMPLE_COUNT", 2)
+def test_measurements_are_in_the_scans_unit_and_survive_pickling(scan, prior):
     actual = pickle.loads(pickle.dumps(shapefill.complete(scan / 10, prior)))
     summary = actual.summary()
     assert list(summary["measurements"]) == [f"L{level}" for level in LEVELS]
     volumes = [entries["volume"]["value"] for entries in actual.measurements.values()]
-    assert sum(volumes) == pytest.approx(summary["volume"], rel=0.04)
+    assert sum(volumes) == pytest.approx(summary["volume"], rel=0.001)
     assert summary["length_unit"] == "cm"
     ranges = {"body_height": (1.8, 3.4), "body_width": (2.8, 5), "canal_width": (1.5, 3.2)}
     for name, (minimum, maximum) in ranges.items():
         entry = actual.measurements["L3"][name]
         low, high = entry["interval"]
         assert minimum < entry["value"] < maximum and low < entry["value"] < high < 2 * low
+
+
+def test_atypical_sweep_has_a_larger_uncertainty(result, spine, prior):
+    config = SweepConfig(voxel_size=1.5, slab_radii=(4, 5, 8), depth_offset=2, drift=2)
+    sweep = simulate_ultrasound_scan(spine, np.random.default_rng(0), config)
+    actual = shapefill.complete(sweep, prior, pose=result.pose, force=True)
+    errors = compute_nearest_distances(actual.points, spine.points)
+    assert np.mean(errors < actual.uncertainty) > 0.85
+    assert actual.uncertainty.mean() > 1.3 * result.uncertainty.mean()
 
 
 def test_each_method_gives_a_distinct_spine(result, scan, spine, prior, monkeypatch):

@@ -20,14 +20,11 @@ from shapefill.priors.octree.inference.completion import run_inference
 from shapefill.priors.octree.inference.normalization import MIN_SCAN_POINTS
 from shapefill.priors.octree.inference.pose_scoring import REJECTION_REASONS
 from shapefill.priors.octree.inference.registration import get_registration, validate_registration
-from shapefill.priors.octree.spine.measurements import SpineMeasurer, fit_interval_factors
-from shapefill.priors.octree.spine.morphometry import MEASUREMENT_EXPONENTS
 from shapefill.priors.octree.training.examples import ExampleGenerator
 from shapefill.priors.trials import iterate_trials
 from shapefill.training.trainer import Trainer
 
 MIN_TRIALS, MAX_TRIALS = 4, 160
-MAX_MEASURED_TRIALS = 24  # measuring a spine takes longer than completing it
 TRUTH_POINT_COUNT = 16_384
 LIMIT_FACTOR = 2.5  # a limit exceeds the median by this multiple of (90th percentile - median)
 
@@ -40,7 +37,6 @@ class Trial(NamedTuple):
     chamfer_distance: float
     scan_chamfer_distance: float
     rejection_scores: dict[str, float]
-    measurer: SpineMeasurer | None
 
 
 def run_trial(scan: Points, truth: Points, prior: OctreePrior, device: str) -> Trial | None:
@@ -59,7 +55,6 @@ def run_trial(scan: Points, truth: Points, prior: OctreePrior, device: str) -> T
         score_completion(sample_evaluation_points(mesh), truth, protocol)["cd"],
         score_completion(pose.scan, truth, protocol)["cd"],
         pose.rejection_scores,
-        inference.measurer,
     )
 
 
@@ -76,7 +71,6 @@ def calibrate_prior(
     """Return `prior` with its calibration and its validation error, measured for `seconds`."""
     rng, device, trials = validation.rng, str(trainer.device), list[Trial]()
     shapes = iterate_trials(validation.shapes, seconds, MIN_TRIALS, MAX_TRIALS, trainer.progress)
-    measurement_errors = [np.empty((0, len(MEASUREMENT_EXPONENTS)))]
     for _, shape in shapes:
         example = validation.build_example(shape)
         scan = validation.simulate_scan(example)
@@ -85,14 +79,11 @@ def calibrate_prior(
         if len(scan) >= MIN_SCAN_POINTS and (
             trial := run_trial(transform_points(pose, scan), truth, prior, device)
         ):
-            trials.append(trial._replace(measurer=None))
-            if trial.measurer and len(trials) <= MAX_MEASURED_TRIALS:
-                true_sdfs = {label: part.sdf for label, part in shape.items()}
-                measurement_errors.append(trial.measurer.compute_standardized_errors(true_sdfs))
+            trials.append(trial)
     if not trials:
         raise InputError("the prior completes no validation shape; increase `minutes`")
 
-    features, errors, distances, scan_distances, scores, _ = zip(*trials, strict=True)
+    features, errors, distances, scan_distances, scores = zip(*trials, strict=True)
     limits = {key: compute_limit([score[key] for score in scores]) for key in REJECTION_REASONS}
     if not prior.metadata.is_spine:  # part of a smooth organ can itself be nearly a quadric
         limits["plainness"] *= 2
@@ -103,6 +94,5 @@ def calibrate_prior(
         "held_back_cd": round(float(np.median(distances)), 2),
         "scan_alone_cd": round(float(np.median(scan_distances)), 2),
     }
-    factors = fit_interval_factors(np.concatenate(measurement_errors))
-    metadata = structs.replace(prior.metadata, calibration=Calibration(weights, limits, factors))
+    metadata = structs.replace(prior.metadata, calibration=Calibration(weights, limits))
     return replace(prior, metadata=metadata, card={"quality": quality})

@@ -8,13 +8,11 @@ from shapefill.models.training_spec import TrainingSpec
 from shapefill.priors.base import Prior, PriorSpec
 
 
-class Calibration(Struct, frozen=True, omit_defaults=True):
+class Calibration(Struct, frozen=True):
     """What is fitted on validation shapes."""
 
     weights: list[float]  # of the uncertainty regression
     limits: dict[str, float]  # the maximum of each rejection score
-    # For a spine, each measurement's interval in standard deviations of the samples.
-    interval_factors: dict[str, float] = field(default_factory=dict)
 
 
 class OctreeMetadata(Struct, frozen=True, kw_only=True):

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from functools import partial
-from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -30,7 +29,7 @@ class Inference(NamedTuple):
 
     scored_pose: ScoredPose
     mesh: Shape
-    measurer: SpineMeasurer | None
+    part_sdfs: stages.PartSdfs
     samples: list[Shape]
     uncertainty: UncertaintyField
     notes: list[str]
@@ -41,9 +40,15 @@ def complete_registered_scan(registration: Registration) -> Completion:
     inference = run_inference(registration)
     best = build_completion(inference.mesh, inference, registration)
     samples = [build_completion(mesh, inference, registration) for mesh in inference.samples]
-    compute_measurements = inference.measurer.compute_measurements if inference.measurer else None
+    best = replace(best, samples=samples, notes=inference.notes)
+    if not (best.shape and registration.prior.metadata.is_spine):
+        return best
+    scanned_labels = anatomy.find_scanned_levels(inference.mesh, inference.scored_pose.scan)
+    measurer = SpineMeasurer(best.shape, scanned_labels, inference.part_sdfs, best.pose)
     return replace(
-        best, samples=samples, notes=inference.notes, compute_measurements=compute_measurements
+        best,
+        compute_measurements=measurer.compute_measurements,
+        compute_landmarks=measurer.compute_landmarks,
     )
 
 
@@ -62,30 +67,19 @@ def run_inference(registration: Registration, validate: bool = True) -> Inferenc
             networks, pose.scan, pose.part_mask, metadata.is_mirror_symmetric, pair_index=1
         )
         mean = stages.average_coarse_shapes(pose.coarse, second)
-        weight = anatomy.UNCONDITIONAL_WEIGHT if metadata.is_spine else 0.0
-        coarse, part_sdfs = stages.predict_part_sdfs(networks, scan, mean, weight)
-        if metadata.is_spine:  # a rare level, such as L6, requires evidence in the scan
-            levels = compress(networks.labels, metadata.common_part_mask | (pose.part_mask > 0))
-            part_sdfs = {label: part_sdfs[label] for label in levels if label in part_sdfs}
+        coarse, part_sdfs = stages.predict_part_sdfs(networks, scan, mean)
     else:
         coarse, part_sdfs = pose.coarse, sample_sdfs()
     mesh, samples = stages.extract_mesh(part_sdfs), []
     for index in range(options.samples):
         options.progress("sampling", index / options.samples)
         samples.append(stages.extract_mesh(sample_sdfs()))
-    uncertainty = UncertaintyField(networks.box, coarse, pose.scan)
-    measurer = None
     if metadata.is_spine:
-        measurer = SpineMeasurer(
-            replace(prior),  # without its cache, so that a result can be pickled
-            {label: sdf for label, sdf in part_sdfs.items() if label in mesh.fields["label"]},
-            pose.scan,
-            pose.part_mask,
-            float(get_scale(pose.pose)),
-            options.seed,
-            options.device,
-        )
-    return Inference(pose, mesh, measurer, samples, uncertainty, notes)
+        select_levels = partial(anatomy.select_whole_levels, points=pose.scan, metadata=metadata)
+        mesh, *samples = map(select_levels, [mesh, *samples])
+        notes += anatomy.describe_absent_levels(mesh, metadata)
+    uncertainty = UncertaintyField(networks.box, coarse, pose.scan)
+    return Inference(pose, mesh, part_sdfs, samples, uncertainty, notes)
 
 
 def mask_near_points(queries: Points, points: Points, max_distance: float) -> Array:
@@ -100,6 +94,9 @@ def build_completion(mesh: Shape, inference: Inference, registration: Registrati
     cell_size = inference.uncertainty.cell_size
     is_observed = mask_near_points(mesh.points, local_scan, OBSERVED_DISTANCE * cell_size)
     errors = inference.uncertainty.predict_errors(mesh.points, metadata.calibration.weights)
+    if metadata.is_spine:
+        vagueness = inference.scored_pose.rejection_scores["vagueness"]
+        errors *= anatomy.compute_widening(vagueness / metadata.calibration.limits["vagueness"])
     fields: dict[str, Array] = {
         "observed": is_observed.astype(np.uint8),
         "uncertainty": (errors * get_scale(pose)).astype(np.float32),

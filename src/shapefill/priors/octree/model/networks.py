@@ -51,11 +51,6 @@ class OctreeNetworks(Network):
         """The input for unconditional sampling."""
         return self.encode_scan(np.empty((0, 3)), np.zeros(len(self.labels)))
 
-    @cached_property
-    def unconditional_occupancy(self) -> Array:
-        """The (x, y, z, 8) logits of the mean shape."""
-        return self.predict_mean(self.null_conditioning).occupancy[0]
-
     def encode_scan(self, scan: Points, part_mask: Array) -> Conditioning:
         """Return a batch of one, for an (n, 3) scan in the prior's frame."""
         return coarse.encode_scan(scan, part_mask, self.box)

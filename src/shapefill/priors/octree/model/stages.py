@@ -177,30 +177,22 @@ def reinforce_thin_parts(occupancy: Array) -> Array:
 
 
 def predict_part_sdfs(
-    networks: OctreeNetworks, scan: Conditioning, mean: CoarseShape, unconditional_weight: float
+    networks: OctreeNetworks, scan: Conditioning, mean: CoarseShape
 ) -> tuple[CoarseShape, PartSdfs]:
-    """Return the default's coarse shape, and its SDFs by label, from the posterior `mean`.
-
-    Its logits are blended with the prior's own mean by `unconditional_weight`, as a guidance scale
-    below 1 does. That regularizes the prediction for scans unlike the simulated ones.
-    """
-    offset = unconditional_weight * (networks.unconditional_occupancy - mean.occupancy)
-    occupancy = reinforce_thin_parts(mean.occupancy + offset)
+    """Return the default's coarse shape, and its SDFs by label, from the posterior `mean`."""
+    occupancy = reinforce_thin_parts(mean.occupancy)
     coarse = replace(mean, splits=infer_splits(occupancy), occupancy=occupancy)
     return coarse, run_fine_stage(networks, coarse, scan, 1)
 
 
 def sample_part_sdfs(
-    networks: OctreeNetworks,
-    scan: Conditioning,
-    rng: Generator,
-    method: str = "auto",
-    step_counts: tuple[int, int] | None = None,
+    networks: OctreeNetworks, scan: Conditioning, rng: Generator, method: str = "auto"
 ) -> PartSdfs:
     """Return one sample. Of the paper's methods, only TP-ODIAC conditions a network on `scan`."""
     null, is_default = networks.null_conditioning, method == "auto"
-    method_counts = DEFAULT_STEP_COUNTS if is_default else (samplers.PAPER_STEP_COUNT,) * 2
-    coarse_count, fine_count = step_counts or method_counts
+    coarse_count, fine_count = (
+        DEFAULT_STEP_COUNTS if is_default else [samplers.PAPER_STEP_COUNT] * 2
+    )
     sampler = BLENDED_SAMPLERS.get(method, samplers.sample_unblended)
     conditioning = null if method in BLENDED_SAMPLERS else scan
 

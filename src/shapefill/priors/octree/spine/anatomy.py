@@ -3,18 +3,27 @@
 `points` are (n, 3), and `length` is that of the templates, in the same units.
 """
 
+from itertools import compress
+
 import numpy as np
+from scipy.spatial import KDTree
 
 from shapefill.geometry.arrays import Array, Points
 from shapefill.geometry.quadrics import compute_roughness
+from shapefill.geometry.shape import Shape
+from shapefill.io.files import select_points
+from shapefill.morphometry.vertebra import compute_part_volumes
 from shapefill.priors.octree.config import OctreeMetadata
 from shapefill.segmentation.planes import find_planes
 
-UNCONDITIONAL_WEIGHT = 0.25  # see `predict_part_sdfs`
 VOLUME_COST_WEIGHT = 0.6
 MAX_VOLUME_COST = 0.24  # below the cost margin for up, on which volumes give no evidence
 ADULT_VOLUME_RANGE = (0.9, 2.6)  # relative to the 5th percentile of each level
 MAX_SINGLE_LEVEL_FRACTION = 1 / 3  # of the templates' length
+MIN_SCANNED_FRACTION = 0.12  # of the echoes on the level that has the most
+# Of a whole level: to the scanned levels' median if it is scanned, and otherwise to its neighbor.
+MIN_SCANNED_VOLUME_RATIO, MIN_UNSCANNED_VOLUME_RATIO = 0.5, 0.8
+WIDENING_ONSET, WIDENING_EXPONENT = 0.72, 1.75  # from benchmarks/fitting/spine_intervals.py
 
 # Lengths are fractions of the templates' length, which is about 170 mm.
 # The standard deviations, along its principal axes, of a sweep of about three levels or more.
@@ -65,6 +74,44 @@ def compute_up_margin_factor(points: Points, length: float) -> float:
     """
     fraction = np.sqrt(12) * points[:, 2].std() / length
     return np.inf if fraction < MAX_SINGLE_LEVEL_FRACTION else float(min(fraction, 1) ** -0.5)
+
+
+def compute_widening(relative_vagueness: float) -> float:
+    """Return the factor on the uncertainty, from the occupancy variance over the prior's limit.
+
+    An atypical scan leaves the network undecided even beside the echoes, and has larger errors.
+    """
+    return max(relative_vagueness / WIDENING_ONSET, 1) ** WIDENING_EXPONENT
+
+
+def find_scanned_levels(mesh: Shape, points: Points) -> list[int]:
+    """Return the labels of `mesh` that are nearest to more of the scan than false echoes are."""
+    counts = np.bincount(mesh.fields["label"][KDTree(mesh.points).query(points[:2000])[1]])
+    return np.flatnonzero(counts > MIN_SCANNED_FRACTION * counts.max()).tolist()
+
+
+def select_whole_levels(mesh: Shape, points: Points, metadata: OctreeMetadata) -> Shape:
+    """Return `mesh` without fragments, which a mean gives where a level's position is uncertain.
+
+    An unscanned level must be common, unlike an L6, and resemble an adjacent whole one in volume.
+    """
+    volumes, scanned = compute_part_volumes(mesh), find_scanned_levels(mesh, points)
+    min_volume = MIN_SCANNED_VOLUME_RATIO * np.median([volumes[label] for label in scanned])
+    whole = {label for label in scanned if volumes[label] >= min_volume}
+    common = [
+        n for n in compress(metadata.names_by_label, metadata.common_part_mask) if n in volumes
+    ]
+    for label in common + common[::-1]:
+        for neighbor in whole & {label - 1, label + 1}:
+            smaller, larger = sorted([volumes[label], volumes[neighbor]])
+            whole |= {label} if smaller > MIN_UNSCANNED_VOLUME_RATIO * larger else set()
+    return select_points(mesh, np.isin(mesh.fields["label"], list(whole)))
+
+
+def describe_absent_levels(mesh: Shape, metadata: OctreeMetadata) -> list[str]:
+    common = compress(metadata.names_by_label.items(), metadata.common_part_mask)
+    names = ", ".join(name for label, name in common if label not in mesh.fields["label"])
+    return [f"{names} omitted: the sweep does not determine a whole vertebra there"] * bool(names)
 
 
 def describe_size(relative_volumes: Array) -> list[str]:

@@ -54,7 +54,7 @@ def generate_template(
     scan = scans[masks.sum(axis=1).argmax()]
     part_mask = example.compute_part_mask(scan, len(examples.labels))
     mean = predict_coarse_shape(networks, scan, part_mask, examples.is_symmetric)
-    part_sdfs = predict_part_sdfs(networks, networks.encode_scan(scan, part_mask), mean, 0)[1]
+    part_sdfs = predict_part_sdfs(networks, networks.encode_scan(scan, part_mask), mean)[1]
     if not set(part_sdfs) >= set(reference):
         return None
     shape = align_to_reference(build_labeled_shape(part_sdfs), reference)

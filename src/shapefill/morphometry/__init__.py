@@ -1,0 +1,1 @@
+"""Measurements and landmarks of vertebrae, defined once for completions and their references."""

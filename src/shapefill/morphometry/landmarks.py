@@ -1,0 +1,75 @@
+"""Landmarks of a spine. Each is a weighted mean of surface points, which a small bump cannot move.
+
+Lengths are in units of `Vertebra.size`.
+"""
+
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+from scipy.spatial import KDTree
+from scipy.special import softmax
+
+from shapefill.geometry.arrays import Array, Points
+from shapefill.morphometry.vertebra import Vertebra
+
+SOFTMAX_TEMPERATURE = 0.04
+ARCH_DEPTH = 0.2  # the arch begins this far behind the body's posterior wall
+MIDLINE_HALF_WIDTH = 0.2
+
+
+class Landmark(NamedTuple):
+    kind: str
+    position: Array
+    uncertainty: float | None = None  # the 90% quantile of the distance to the true position
+
+
+def average_maximum(points: Points, scores: Array) -> Array:
+    """Return the mean of the (n, 3) `points` whose score is near the maximum; NaN if n is 0."""
+    return softmax(scores / SOFTMAX_TEMPERATURE) @ points if len(points) else np.full(3, np.nan)
+
+
+def select_arch(vertebra: Vertebra, side: int) -> Array:
+    """Return the mask of the arch's surface on the left (1), the midline (0) or the right (-1)."""
+    anterior, left, _ = vertebra.local_surface.T
+    is_arch = anterior < -vertebra.wall_distance / vertebra.size - ARCH_DEPTH
+    return is_arch & (np.sign(left) * (np.abs(left) > MIDLINE_HALF_WIDTH) == side)
+
+
+def find_spinous_tip(vertebra: Vertebra) -> Array:
+    mask = select_arch(vertebra, 0)
+    return average_maximum(vertebra.surface[mask], -vertebra.local_surface[mask, 0])
+
+
+def find_lamina_edge(vertebra: Vertebra, direction: int) -> Array:
+    """Return the upper (1) or lower (-1) end of the canal's posterior wall, on the midline."""
+    anterior, left, superior = vertebra.local_surface[mask := select_arch(vertebra, 0)].T
+    return average_maximum(vertebra.surface[mask], anterior + direction * superior - 2 * abs(left))
+
+
+def find_facet_joint(upper: Vertebra, lower: Vertebra, side: int) -> Array:
+    """Return the point midway between two arches, where they are closest on one `side`."""
+    points = upper.surface[select_arch(upper, side)]
+    distances, nearest = KDTree(lower.surface).query(points)
+    return average_maximum((points + lower.surface[nearest]) / 2, -distances / upper.size)
+
+
+def find_landmarks(vertebrae: dict[str, Vertebra]) -> dict[str, Landmark]:
+    """Return the defined landmarks by label, for `vertebrae` by name, from the head down."""
+    positions = {}
+    for name, vertebra in vertebrae.items():
+        positions[name, "body center"] = vertebra.center
+        positions[name, "spinous tip"] = find_spinous_tip(vertebra)
+    for (upper_name, upper), (lower_name, lower) in pairwise(vertebrae.items()):
+        if np.linalg.norm(upper.center - lower.center) > 1.4 * max(upper.size, lower.size):
+            continue  # a level between them is absent
+        name = f"{upper_name}-{lower_name}"
+        positions[f"{name} left", "facet joint"] = find_facet_joint(upper, lower, 1)
+        positions[f"{name} right", "facet joint"] = find_facet_joint(upper, lower, -1)
+        edges = find_lamina_edge(upper, -1), find_lamina_edge(lower, 1)
+        positions[name, "interlaminar window"] = np.mean(edges, axis=0)
+    return {
+        f"{name} {kind}": Landmark(kind, position)
+        for (name, kind), position in positions.items()
+        if np.isfinite(position).all()
+    }
