@@ -4,7 +4,7 @@ BIN := .venv/bin
 UV_INSTALL := $(BIN)/uv pip install --python $(BIN)/python --editable
 unexport PYTHONDONTWRITEBYTECODE
 
-PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 TORCH_PATHS := tests/training tests/test_tensors.py $(shell find tests -name 'test_train*.py' ! -path 'tests/training/*')
 TORCHRUN_TEST := tests/cli/test_batches.py::test_under_torchrun_one_ranks_failure_does_not_stop_the_other
 

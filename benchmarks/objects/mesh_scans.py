@@ -13,6 +13,7 @@ import igl
 import numpy as np
 import trimesh
 from common.figures import OUTPUT_DIRECTORY, PANEL_SIZE, save_grid
+from common.overlap import compute_iou
 
 import shapefill
 from shapefill.geometry.arrays import Array
@@ -21,19 +22,11 @@ from shapefill.report.render import build_view_rotation, render_layers
 from shapefill.report.view import Layer
 
 OBJECT_TOLERANCE = 0.002  # of the diagonal; scanned vertices that are farther away are floor
-IOU_POINT_COUNT = 40_000
 PICTURE_NAMES = ("power_drill", "bleach_cleanser", "pitcher_base", "pear")
 
 
 def compute_distances(points: Array, mesh: trimesh.Trimesh) -> Array:
     return np.sqrt(igl.point_mesh_squared_distance(points, mesh.vertices, mesh.faces)[0])
-
-
-def compute_iou(first: trimesh.Trimesh, second: trimesh.Trimesh) -> float:
-    corners = np.vstack([first.bounds, second.bounds])
-    points = np.random.default_rng(0).uniform(corners.min(0), corners.max(0), (IOU_POINT_COUNT, 3))
-    masks = [igl.fast_winding_number(m.vertices, m.faces, points) > 0.5 for m in (first, second)]
-    return np.all(masks, axis=0).sum() / np.any(masks, axis=0).sum()
 
 
 def reconstruct_poisson(scan: trimesh.Trimesh, is_object: Array) -> trimesh.Trimesh:

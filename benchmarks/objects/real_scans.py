@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import trimesh
 from common.clutter_scans import load_shapes, sample_dense_points, simulate_cluttered_scan
+from common.overlap import compute_iou
 from common.result_cache import ResultCache
 from common.tables import format_table
 
@@ -36,13 +37,6 @@ COLUMNS = {
 }
 CLUTTER_SCAN_COUNT = 20
 VALIDATION_STRIDE = 50  # every 50th mesh of train/general is excluded from `general`'s training
-
-
-def compute_iou(first: trimesh.Trimesh, second: trimesh.Trimesh) -> float:
-    corners = np.vstack([first.bounds, second.bounds])
-    queries = np.random.default_rng(0).uniform(corners.min(0), corners.max(0), (40_000, 3))
-    in_first, in_second = first.contains(queries), second.contains(queries)
-    return float(np.sum(in_first & in_second) / max(np.sum(in_first | in_second), 1))
 
 
 def select_evenly(points: Points) -> Points:

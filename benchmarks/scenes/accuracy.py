@@ -16,6 +16,7 @@ from pathlib import Path
 import mujoco
 import numpy as np
 import trimesh
+from common.overlap import compute_iou
 from scipy import ndimage
 from scipy.optimize import linear_sum_assignment
 
@@ -24,13 +25,6 @@ from shapefill.geometry.distances import compute_nearest_distances
 from shapefill.geometry.views import compute_clearance
 
 FOUND_DISTANCE, MAX_DISPLACEMENT, SIMULATED_SECONDS = 0.01, 0.02, 2.0
-
-
-def compute_iou(mesh: trimesh.Trimesh, truth: trimesh.Trimesh) -> float:
-    corners = np.vstack([mesh.bounds, truth.bounds])
-    queries = np.random.default_rng(0).uniform(corners.min(0), corners.max(0), (40_000, 3))
-    in_mesh, in_truth = mesh.contains(queries), truth.contains(queries)
-    return float(np.sum(in_mesh & in_truth) / max(np.sum(in_mesh | in_truth), 1))
 
 
 def mask_found(meshes: list[trimesh.Trimesh], truths: list[trimesh.Trimesh]) -> list[bool]:

@@ -13,6 +13,12 @@ from shapefill.geometry.shape import LabelMap
 from shapefill.io.files import write_shape
 
 
+@pytest.fixture(autouse=True)
+def reduce_resolution(monkeypatch):
+    monkeypatch.setattr(scores, "EMD_SAMPLE_COUNT", 64)
+    monkeypatch.setattr(scores, "GRID_RESOLUTION", 64)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("label_map_space", "mesh_space", "names"),
@@ -22,8 +28,7 @@ from shapefill.io.files import write_shape
         (None, None, ("a.ply", "a.nrrd")),
     ],
 )
-def test_label_map_matches_its_mesh(tmp_path, monkeypatch, label_map_space, mesh_space, names):
-    monkeypatch.setattr(scores, "EMD_SAMPLE_COUNT", 64)
+def test_label_map_matches_its_mesh(tmp_path, label_map_space, mesh_space, names):
     spheres = create_two_spheres(center=(12, 9, 0))
     grid = LabelMap(np.zeros((1, 1, 1), np.uint8), np.diag([0.5, 0.5, 0.5, 1]))
     write_shape(replace(spheres, image=grid, space=label_map_space), tmp_path / "a.nrrd")

@@ -60,11 +60,9 @@ def test_uncertainty_covers_the_errors_of_generated_points(result):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("seed", "scale", "translation"), [(0, 1000, [5, -3, 2]), (1, 0.5, [612_345, 5_432_100, 250])]
-)
-def test_completion_is_equivariant_under_similarities(chair, result, seed, scale, translation):
-    motion = build_similarity(Rotation.random(random_state=seed).as_matrix(), scale, translation)
+def test_completion_is_equivariant_under_similarities(chair, result):
+    scale, translation = 1000, [1.2e9, 1.1e10, 5e5]  # map coordinates, in millimeters
+    motion = build_similarity(Rotation.random(random_state=1).as_matrix(), scale, translation)
     scan = transform_points(motion, CHAIR_SCAN.astype(float))
     moved = shapefill.complete(scan, chair)
     assert moved.points[moved.observed].tobytes() == scan.tobytes()

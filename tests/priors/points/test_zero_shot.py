@@ -12,6 +12,7 @@ from shapefill.priors.points.inference import zero_shot
 from shapefill.priors.points.model.denoiser import PointDenoiser
 
 pytestmark = pytest.mark.slow
+CHAIR_PRIOR = shapefill.load_prior("chair")
 LEFT_HALF = CHAIR_TRUTH[CHAIR_TRUTH[:, 1] > 0.05][:1500]
 
 
@@ -40,7 +41,9 @@ def compute_coverage(result):
 
 @pytest.mark.parametrize("hint", [{"pose": "aligned"}, {"up": "z"}])
 def test_tuned_method_completes_a_chair(hint):
-    result = shapefill.complete(CHAIR_SCAN, "chair", method="nsds", points=2048, samples=2, **hint)
+    result = shapefill.complete(
+        CHAIR_SCAN, CHAIR_PRIOR, method="nsds", points=2048, samples=2, **hint
+    )
     assert compute_chair_cd(result.points) < min(12, 0.5 * compute_chair_cd(CHAIR_SCAN))
     assert compute_coverage(result) > 0.75
     first, second = result.samples
@@ -49,12 +52,12 @@ def test_tuned_method_completes_a_chair(hint):
 
 def test_uncertainty_of_one_run_bounds_its_error():
     method = Nsds(steps=6, loops=1, points=256)
-    result = shapefill.complete(CHAIR_SCAN, "chair", method=method, pose="aligned")
+    result = shapefill.complete(CHAIR_SCAN, CHAIR_PRIOR, method=method, pose="aligned")
     assert compute_coverage(result) > 0.99
 
 
 def test_paper_method_has_no_departures(sampler_calls):
-    shapefill.complete(LEFT_HALF, "chair", method="nsds-paper", pose="aligned", force=True)
+    shapefill.complete(LEFT_HALF, CHAIR_PRIOR, method="nsds-paper", pose="aligned", force=True)
     ((scan, settings),) = sampler_calls
     assert settings == Nsds()
     assert len(np.unique(scan, axis=0)) == len(scan) == 1024
@@ -64,7 +67,7 @@ def test_paper_method_has_no_departures(sampler_calls):
 @pytest.mark.parametrize("point_count", [40, 1500])
 def test_scan_and_mirror_image_replace_the_requested_fraction(sampler_calls, point_count):
     observed, method = LEFT_HALF[:point_count], Nsds(points=400, scan_fraction=0.75, mirror=True)
-    shapefill.complete(observed, "chair", method=method, pose="aligned", force=True)
+    shapefill.complete(observed, CHAIR_PRIOR, method=method, pose="aligned", force=True)
     ((scan, _),) = sampler_calls
     assert len(scan) == 300 and 0.4 < np.mean(scan[:, 1] < 0) < 0.6
     symmetric = np.concatenate([observed, observed * MIRROR])
@@ -77,6 +80,6 @@ def test_mirror_image_in_free_space_is_not_observed(sampler_calls):
     # From y < 0, the sensor sees the panel through the space of its mirror image.
     for sensor in ("0,3,0", "0,-3,0"):
         options = {"pose": "aligned", "sensor": sensor, "force": True}
-        shapefill.complete(panel, "chair", method="nsds", **options)
+        shapefill.complete(panel, CHAIR_PRIOR, method="nsds", **options)
     hidden_fraction, free_fraction = (np.mean(scan[:, 1] < 0) for scan, _ in sampler_calls)
     assert free_fraction < 0.7 * hidden_fraction
