@@ -32,6 +32,7 @@ def generate_shape(kind):
     return shape
 
 
+@cache
 def create_scan(kind):
     if generate_shape(kind).part_names:
         return simulate_ultrasound_scan(generate_shape(kind), np.random.default_rng(0)).points

@@ -16,7 +16,7 @@ UPRIGHT_FAMILIES: dict[Callable, float] = {
     partial(furniture.generate_furniture, ranges=furniture.SOFA): 0.06,
     objects.generate_car: 0.04,
 }
-FAMILIES = UPRIGHT_FAMILIES | {
+FAMILIES: dict[Callable, float] = UPRIGHT_FAMILIES | {
     partial(objects.generate_vessel, ranges=objects.CUP): 0.046,
     partial(objects.generate_vessel, ranges=objects.BOWL): 0.022,
     partial(objects.generate_vessel, ranges=objects.CAN): 0.034,
