@@ -59,8 +59,8 @@ def generate_furniture(rng: Generator, ranges: tuple) -> list[Part]:
 def generate_pedestal(rng: Generator, radius: float, height: float, is_square: bool) -> list[Part]:
     """Return a column on a disk, or on spokes with casters."""
     spoke_count, hub_height = rng.choice([0, 0, 3, 4, 5, 5, 5]), rng.uniform(0.05, 0.16)
-    hub = [0, 0, hub_height * (spoke_count > 0)]
-    parts = [build_tube([hub, [0, 0, height]], rng.uniform(0.02, 0.05))]
+    hub = np.array([0, 0, hub_height * (spoke_count > 0)])
+    parts = [build_tube(np.array([hub, [0, 0, height]]), rng.uniform(0.02, 0.05))]
     for angle in np.linspace(0, 2 * np.pi, spoke_count, endpoint=False):
         foot = np.array([radius * np.cos(angle), radius * np.sin(angle), 0.025])
         parts += [build_tube([hub, foot], 0.018, is_square), build_block(foot, [0.025] * 3, 1, 1)]
