@@ -23,29 +23,27 @@ def read_shape(path: str | Path, labels: Sequence[int] = ()) -> Shape:
 
     `labels` selects segments of a label map, or points by their "label" field.
     """
+    if len(shapes := read_shapes(path, labels)) != 1:
+        raise InputError(f"{path}: holds {len(shapes):,} shapes, not one: save an (n, 3) array")
+    return shapes[0]
+
+
+def read_shapes(path: str | Path, labels: Sequence[int] = ()) -> list[Shape]:
+    """Like `read_shape`, for a file that may hold a collection."""
     validate_input_path(path := Path(path))
     spec = get_format(path)
     with translate_read_errors(path):
         content = spec.load_function(spec.reader)(path)
         if spec.is_label_map:
             shape = convert_layers_to_shape(content, list(labels))
-            return shape if shape.image else drop_invalid_points(shape)
-        shape = drop_invalid_points(content)
-        if not len(labels):
-            return shape
+            return [shape if shape.image else drop_invalid_points(shape)]
+        shapes = list(map(drop_invalid_points, content if isinstance(content, list) else [content]))
+        if not len(labels) or len(shapes) != 1:
+            return shapes
         # CloudCompare prefixes the name of every field.
-        columns = {name.lower().removeprefix("scalar_"): c for name, c in shape.fields.items()}
+        columns = {name.lower().removeprefix("scalar_"): c for name, c in shapes[0].fields.items()}
         validate_labels_present(list(labels), np.unique(columns.get("label", [])))
-        return select_points(shape, np.isin(columns["label"], labels))
-
-
-def read_shapes(path: str | Path) -> list[Shape]:
-    """Return all shapes in a file, for formats that can hold a collection."""
-    validate_input_path(path := Path(path))
-    if not (spec := get_format(path)).collection_reader:
-        return [read_shape(path)]
-    with translate_read_errors(path):
-        return list(map(drop_invalid_points, spec.load_function(spec.collection_reader)(path)))
+        return [select_points(shapes[0], np.isin(columns["label"], labels))]
 
 
 def list_shape_files(paths: Iterable[str | Path]) -> list[Path]:

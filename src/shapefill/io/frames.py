@@ -17,11 +17,11 @@ from shapefill.geometry.shape import COLOR_FIELDS, Shape, transform_scan
 from shapefill.io import depth_frames
 from shapefill.io.colors import create_color_fields, quantize_colors
 from shapefill.io.images import IMAGE_SUFFIXES, read_image, read_image_shape
-from shapefill.io.inputs import convert_to_array, convert_to_shape
+from shapefill.io.inputs import convert_to_array
 from shapefill.io.intrinsics import Calibration, load_calibrations
 from shapefill.io.limits import validate_limit
 from shapefill.io.masks import describe_mismatch, list_labels, load_labels
-from shapefill.io.organized import convert_array_grid, is_grid, read_organized_pcd
+from shapefill.io.organized import convert_array_grid, is_grid, load_cloud
 from shapefill.io.poses import load_poses
 from shapefill.io.registry import get_stem
 
@@ -56,16 +56,15 @@ def load_frames(
     """Return the frames for the arguments of `complete_scene`: single values, or lists of them."""
     is_list = is_image_list(sources)
     sources = list(sources) if is_list else [sources]
+    sources = [Path(one) if isinstance(one, str | PathLike) else one for one in sources]
     if not (count := len(sources)):
         raise InputError("the list of frames is empty")
     validate_limit(count, "frames", MAX_FRAME_COUNT)
-    paths = [Path(one) if isinstance(one, str | PathLike) else None for one in sources]
+    paths = [source if isinstance(source, Path) else None for source in sources]
     titles = [f"frame {n}" + (f" ({path})" if path else "") for n, path in enumerate(paths, 1)]
-    arguments = {"intrinsics": intrinsics, "depth_scale": depth_scale, "mask": mask, "color": color}
-    values = {
-        name: split_argument(name, value, count, is_list)
-        for name, value in (arguments | {"camera_pose": camera_pose}).items()
-    }
+    names = "intrinsics", "depth_scale", "mask", "color", "camera_pose"
+    arguments = zip(names, (intrinsics, depth_scale, mask, color, camera_pose), strict=True)
+    values = {name: split_argument(name, value, count, is_list) for name, value in arguments}
 
     def load_each(load: Callable[..., list[Any]], items: list[Any]) -> list[Any]:
         if len(items) == 1 and items[0] is not None:  # one file is matched to all frames at once
@@ -80,12 +79,15 @@ def load_frames(
     for source, pose, title in zip(sources, poses, titles, strict=True):
         if count > 1 and pose is None and not is_scan_posed(source):
             raise InputError(f"{title} has no `camera_pose`, which each of several frames needs")
-    sizes = [count_pixels(path or source) for path, source in zip(paths, sources, strict=True)]
+    sizes = []  # pixel or point counts; 0 where only decoding would tell
+    for source in sources:
+        sides = read_image_shape(source) if is_array_file(source) else getattr(source, "shape", [0])
+        sizes.append(math.prod(sides[: 1 + (min(sides[1:2], default=0) >= MIN_IMAGE_SIDE)]))
     frames = []
     for index, (source, title) in enumerate(zip(sources, titles, strict=True)):
         validate_limit(sum(sizes), "pixels in all frames", MAX_TOTAL_PIXELS)
         own = [items[index % len(items)] for items in values.values()]
-        inputs = (paths[index] or source, calibrations[index], *own[1:-1], poses[index])
+        inputs = (source, calibrations[index], *own[1:-1], poses[index])
         frame = call_for_frame(title if count > 1 else "", load_frame, *inputs)
         files = [Path(one).absolute() for one in (source, *own) if isinstance(one, str | PathLike)]
         frames.append(replace(frame, input_paths=files, title=title))
@@ -101,12 +103,6 @@ def call_for_frame[T](title: str, function: Callable[..., T], *arguments: Any) -
         return function(*arguments)
     except InputError as error:
         raise InputError(f"{title}: {error}" if title else str(error)) from error
-
-
-def count_pixels(source: Any) -> int:
-    """Return the pixel or point count of a frame without decoding it; 0 if that is impossible."""
-    shape = read_image_shape(source) if is_array_file(source) else getattr(source, "shape", (0,))
-    return math.prod(shape[: 1 + (min(shape[1:2], default=0) >= MIN_IMAGE_SIDE)])
 
 
 def is_array_file(source: Any) -> bool:
@@ -160,30 +156,19 @@ def load_frame(
     if mask is None:
         return frame
     labels = load_labels(mask, shapes)
-    frame = replace(frame, labels=labels, mask_labels=list_labels(labels))
-    if labels.ndim == 1:
-        return frame
-    return replace(frame, labels=labels[pixel_mask], label_image=labels)
-
-
-def load_cloud(source: Any) -> tuple[Shape, Array | None]:
-    """Return a cloud and, if it is organized, the (height, width) mask of its points' pixels."""
-    is_pcd = isinstance(source, Path) and source.suffix.lower() == ".pcd"
-    if is_pcd and (organized := read_organized_pcd(source)):
-        return organized
-    shape = convert_to_shape(source)
-    return shape, depth_frames.compute_pixel_mask(shape.views[0]) if shape.views else None
+    image = labels if labels.ndim == 2 else None
+    point_labels = labels if image is None else image[pixel_mask]
+    return replace(frame, labels=point_labels, mask_labels=list_labels(labels), label_image=image)
 
 
 def infer_unit(shape: Shape) -> float:
     """Return the meters per unit of a cloud, or of a scan in its depth image's own units."""
     if not shape.views or is_scan_posed(shape):
         return 1.0
-    if scales := shape.headers.get("depth_scales"):
-        return depth_frames.resolve_depth_scale(
-            shape.views[0].depths, np.dtype(float), None, scales
-        )
-    return depth_frames.MILLIMETER if depth_frames.is_integral(shape.views[0].depths) else 1.0
+    depths, scales = shape.views[0].depths, shape.headers.get("depth_scales")
+    if scales:
+        return depth_frames.resolve_depth_scale(depths, np.dtype(float), None, scales)
+    return depth_frames.MILLIMETER if depth_frames.is_integral(depths) else 1.0
 
 
 def apply_pose(shape: Shape, pose: Array, unit: float) -> Shape:
@@ -197,7 +182,7 @@ def apply_pose(shape: Shape, pose: Array, unit: float) -> Shape:
     return replace(posed, points=depth_frames.narrow_points(posed.points, shape.points.dtype))
 
 
-def load_colors(color: Any, shapes: list[tuple[int, ...]], pixel_mask: Array | None) -> Array:
+def load_colors(color: Any, shapes: list[tuple[int, ...]], pixel_mask: Any) -> Array:
     """Return the (n, 3) uint8 color of each point, from colors in one of `shapes`."""
     values = read_image(Path(color), as_rgb=True) if isinstance(color, str | PathLike) else color
     if getattr(values, "dtype", None) != np.uint8:
@@ -209,9 +194,7 @@ def load_colors(color: Any, shapes: list[tuple[int, ...]], pixel_mask: Array | N
     if values.shape[:-1] not in shapes:
         raise InputError(f"`color` has {describe_mismatch(values.shape[:-1], shapes)}")
     colors = quantize_colors(values[..., :3]).reshape(-1, 3)
-    if pixel_mask is None or values.ndim == 2:
-        return colors
-    return colors.compress(pixel_mask.ravel(), 0)
+    return colors if values.ndim == 2 else colors.compress(pixel_mask.ravel(), 0)
 
 
 def get_rank(value: Any) -> float:

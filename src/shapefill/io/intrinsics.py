@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -21,23 +21,15 @@ MAX_RECTIFIED_DISTORTION = 0.02  # of a pixel's distance from the principal poin
 DISTORTION_KEY = re.compile(r"d|coeffs|dist(ortion)?(_?(coef|param)\w*)?")
 FISHEYE_MODEL = re.compile(r"equidistant|fisheye$|kannala|^5$")  # RealSense also numbers its models
 RADIAL_MODEL = re.compile(r"plumb_bob|rational|brown|radtan|opencv|pinhole|none|^[0124]?$")
-
-
-class CameraFormat(NamedTuple):
-    keys: str  # of the matrix, or of fx, fy, cx and cy
-    depth_units: tuple[str, ...] = ("mm", "m", "1/m")  # what its depth_scale can mean
-    pixel_center: float = 0  # the coordinates of the first pixel's center
-
-
-CAMERA_FORMATS = {
-    "BOP": CameraFormat("cam_k", ("mm",)),
-    "Open3D": CameraFormat("intrinsic_matrix", ("1/m",)),
-    "RealSense": CameraFormat("fx fy ppx ppy", ("m",)),
-    "nerfstudio": CameraFormat("fl_x fl_y cx cy", pixel_center=0.5),
-    "OpenCV, ROS": CameraFormat("camera_matrix"),
-    "OpenCV": CameraFormat("cameramatrix"),
-    "ROS, Record3D": CameraFormat("k"),
-    "BOP and others": CameraFormat("fx fy cx cy"),
+CAMERA_FORMATS = {  # the keys of the matrix, or of fx, fy, cx and cy
+    "BOP": "cam_k",
+    "Open3D": "intrinsic_matrix",
+    "RealSense": "fx fy ppx ppy",
+    "nerfstudio": "fl_x fl_y cx cy",
+    "OpenCV, ROS": "camera_matrix",
+    "OpenCV": "cameramatrix",
+    "ROS, Record3D": "k",
+    "BOP and others": "fx fy cx cy",
 }
 
 
@@ -98,13 +90,13 @@ def parse_calibration(entry: dict[str, Any]) -> Calibration:
         if isinstance(value, dict) and re.match("intrinsic|distortion", str(key)):
             fields |= {name.lower(): one for name, one in value.items()}
         fields[str(key).lower()] = value.get("data") if isinstance(value, dict) else value
-    matches = (one for one in CAMERA_FORMATS.values() if fields.keys() >= set(one.keys.split()))
-    if not (spec := next(matches, None)):
-        expected = "; ".join(f"{one.keys} ({name})" for name, one in CAMERA_FORMATS.items())
+    matches = (name for name, keys in CAMERA_FORMATS.items() if fields.keys() >= set(keys.split()))
+    if not (tool := next(matches, None)):
+        expected = "; ".join(f"{keys} ({name})" for name, keys in CAMERA_FORMATS.items())
         raise InputError(f"no intrinsics found; expected a 3 × 3 matrix or the keys {expected}")
-    values = np.array([fields[key] for key in spec.keys.split()], float)
+    values = np.array([fields[key] for key in CAMERA_FORMATS[tool].split()], float)
     matrix = convert_to_camera_matrix(values.squeeze())
-    matrix[:2, 2] -= spec.pixel_center
+    matrix[:2, 2] -= 0.5 if tool == "nerfstudio" else 0  # the center of its first pixel
     camera = select_rectified(parse_distortion(fields, matrix), fields)
 
     # ROS's REP 104: the matrices describe the full image, before cropping and binning.
@@ -113,16 +105,15 @@ def parse_calibration(entry: dict[str, Any]) -> Calibration:
     camera.matrix[:2, 2] -= [roi.get("x_offset", 0), roi.get("y_offset", 0)]
     camera.matrix[:2] /= binning[:, None]
     size = [
-        int(
-            roi.get(key) or fields.get(key) or fields.get(f"image_{key}") or fields.get(key[0]) or 0
-        )
-        for key in ("width", "height")
+        int(roi.get(k) or fields.get(k) or fields.get(f"image_{k}") or fields.get(k[0]) or 0)
+        for k in ("width", "height")
     ]
     scales: set[float] = set()
     if (value := fields.get("depth_scale")) is not None:
         if not 0 < (value := float(value)) < math.inf:
             raise InputError(f"depth_scale must be positive, not {value}")
-        scales = {{"mm": value / 1000, "m": value, "1/m": 1 / value}[k] for k in spec.depth_units}
+        meanings = {"BOP": value / 1000, "RealSense": value, "Open3D": 1 / value}
+        scales = {meanings[tool]} if tool in meanings else set(meanings.values())
     image_shape = tuple((size // binning).tolist()[::-1]) if all(size) else None
     return Calibration(camera, image_shape, tuple(sorted(scales)), "w" in fields, any(roi.values()))
 
@@ -131,9 +122,7 @@ def parse_distortion(fields: dict[str, Any], matrix: Array) -> Camera:
     model = str(fields.get("distortion_model", fields.get("model", fields.get("camera_model", ""))))
     is_fisheye = bool(FISHEYE_MODEL.search(model.lower()) or fields.get("fisheye_model"))
     names = "k1 k2 k3 k4" if is_fisheye else "k1 k2 p1 p2 k3 k4 k5 k6"
-    lists = (
-        v for key, v in fields.items() if DISTORTION_KEY.fullmatch(key) and isinstance(v, list)
-    )
+    lists = (v for k, v in fields.items() if DISTORTION_KEY.fullmatch(k) and isinstance(v, list))
     values = np.array(next(lists, [fields.get(key, 0) for key in names.split()]), float).ravel()
     if not (is_fisheye or values.any()):
         return Camera(matrix)

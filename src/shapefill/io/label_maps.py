@@ -1,22 +1,31 @@
-"""Conversion between a segmented image and a shape, for every image format."""
+"""Conversion between a segmented image or a tracked sweep and a shape, for every image format."""
 
 import math
-from dataclasses import replace
+import re
+from collections import defaultdict
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from shapefill.errors import InputError
-from shapefill.geometry.arrays import Array, Points
+from shapefill.geometry.arrays import Array
 from shapefill.geometry.shape import LabelMap, Shape
 from shapefill.geometry.transforms import transform_points
 from shapefill.io.limits import MAX_VOXELS, validate_limit
 from shapefill.io.tags import convert_to_space
-from shapefill.io.tracked_sweeps import TrackedSweep
 
 MAX_LABEL = 2**16 - 1
 MIN_GRID_SIZE = 256  # voxels along the longest side of a shape that has no grid
 MIN_GRAY_LEVELS = 32  # fewer distinct values are always labels
 GRAY_VALUES_ERROR = "holds gray values or probabilities, not labels: segment or threshold it first"
+TARGET_SYSTEMS = ("Ras", "Reference", "World", "Tracker")  # of a sweep, in order of preference
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class TrackedSweep(LabelMap):
+    """Tracked 2-D masks. `labels` is (columns, rows, frames), and `affine` is unused."""
+
+    transforms: Array  # (frames, 4, 4) from pixels to LPS millimeters; NaN for an invalid frame
 
 
 def convert_to_labels(values: Array, tolerance: float = 1e-3) -> Array:
@@ -32,6 +41,49 @@ def convert_to_labels(values: Array, tolerance: float = 1e-3) -> Array:
     ):
         raise InputError(GRAY_VALUES_ERROR)
     return labels.astype(np.min_scalar_type(int(labels.max(initial=0))))
+
+
+def compose_transforms(fields: dict[str, str], check_status: bool) -> dict[str, Array]:
+    """Return the transform from Image to each system that one frame's `fields` connect it to."""
+    edges = {
+        (match[1], match[2]): np.array(text.split(), float).reshape(4, 4)
+        for key, text in fields.items()
+        if (match := re.fullmatch(r"(\w+?)To([A-Z]\w*)Transform", key))
+        and (not check_status or fields.get(f"{key}Status", "OK").upper() == "OK")
+    }
+    transforms = {"Image": np.eye(4)}
+    for (source, target), matrix in len(edges) * list(edges.items()):
+        if source in transforms:
+            transforms.setdefault(target, matrix @ transforms[source])
+        elif target in transforms and np.linalg.det(matrix):
+            transforms[source] = np.linalg.solve(matrix, transforms[target])
+    return transforms
+
+
+def build_sweep(labels: Array, header: dict, spacing: Array) -> TrackedSweep:
+    """Return the sweep in PLUS's Seq_Frame keys. The (2,) `spacing` scales only rigid poses."""
+    frames: dict[int, dict[str, str]] = defaultdict(dict)
+    for key, value in header.items():
+        if match := re.fullmatch(r"Seq_Frame(\d+)_(\w+)", key):
+            frames[int(match[1])][match[2]] = value.strip()
+    systems = compose_transforms(frames[min(frames)], check_status=False)
+    if not (target := next((name for name in TARGET_SYSTEMS if name in systems), None)):
+        raise InputError(
+            "is a tracked sequence with no transform from Image to Reference or Tracker: "
+            "add the calibration, ImageToProbeTransform, to each frame"
+        )
+    transforms = np.full((labels.shape[2], 4, 4), np.nan)
+    for index, transform in enumerate(transforms):
+        if frames[index].get("ImageStatus", "OK").upper() == "OK":
+            transform[:] = compose_transforms(frames[index], check_status=True).get(target, np.nan)
+    if np.allclose(np.nanmedian(np.linalg.norm(transforms[:, :3, :2], axis=1), axis=0), 1, 1e-3):
+        transforms[..., :2] *= spacing
+    if target == "Ras":
+        transforms[:, :2] *= -1
+    # The transforms are for images whose axes point to the probe's Marked side and Far from it.
+    code = header.get("UltrasoundImageOrientation", header.get("ultrasound image orientation", ""))
+    labels = np.flip(labels, [axis for axis in (0, 1) if code[axis : axis + 1] == "UN"[axis]])
+    return TrackedSweep(labels, np.eye(4), transforms=transforms)
 
 
 def convert_layers_to_shape(layers: list[LabelMap], requested: list[int]) -> Shape:
@@ -54,11 +106,9 @@ def convert_layers_to_shape(layers: list[LabelMap], requested: list[int]) -> Sha
     if (changes_often or sweep) and len(np.unique(values)) >= MIN_GRAY_LEVELS:
         raise InputError(GRAY_VALUES_ERROR)
     if sweep:
-        columns, rows, frames = indices
+        i, j, k = indices
         x_axes, y_axes, _, origins = sweep.transforms[:, :3].transpose(2, 0, 1)
-        points = (
-            origins[frames] + columns[:, None] * x_axes[frames] + rows[:, None] * y_axes[frames]
-        )
+        points = origins[k] + i[:, None] * x_axes[k] + j[:, None] * y_axes[k]
         return Shape(points, fields={"label": values}, space="LPS")
     points = transform_points(affine, np.stack(indices, axis=1))
     image = replace(layers[0], labels=labels)
@@ -76,7 +126,12 @@ def convert_to_label_map(shape: Shape) -> LabelMap:
     from shapefill.geometry.voxels import voxelize_mesh
 
     points = convert_to_space(shape, "RAS").points.astype(float)
-    affine = (shape.image.affine if shape.image else create_grid_affine(points)).copy()
+    if shape.image:
+        affine = shape.image.affine.copy()
+    else:  # cubic voxels, whose size is 1, 2 or 5 times a power of ten
+        max_spacing = np.ptp(points, axis=0).max() / MIN_GRID_SIZE
+        power = 10.0 ** math.floor(math.log10(max_spacing))
+        affine = np.diag([max(k * power for k in (1, 2, 5) if k * power <= max_spacing)] * 3 + [1])
     coordinates = transform_points(np.linalg.inv(affine), points)
     indices, margin = np.rint(coordinates).astype(int), 0 if shape.faces is None else 1
     low, high = indices.min(axis=0) - margin, indices.max(axis=0) + margin
@@ -111,11 +166,3 @@ def convert_to_volume(shape: Shape) -> LabelMap:
     nearest = find_approximate_nearest(centers, convert_to_space(shape, "RAS").points)[1]
     values[mask] = shape.fields[shape.voxel_field][nearest]
     return LabelMap(values, label_map.affine)
-
-
-def create_grid_affine(points: Points) -> Array:
-    """Return an axis-aligned grid of cubic voxels whose size is 1, 2 or 5 times a power of ten."""
-    max_spacing = np.ptp(points, axis=0).max() / MIN_GRID_SIZE
-    power = 10.0 ** math.floor(math.log10(max_spacing))
-    spacing = max(k * power for k in (1, 2, 5) if k * power <= max_spacing)
-    return np.diag([spacing, spacing, spacing, 1])

@@ -12,22 +12,24 @@ from shapefill.geometry.shape import Shape
 from shapefill.geometry.views import View
 from shapefill.io.colors import create_color_fields
 from shapefill.io.columns import build_shape
-from shapefill.io.files import select_points, translate_read_errors
+from shapefill.io.depth_frames import compute_pixel_mask
+from shapefill.io.files import drop_invalid_points, select_points, translate_read_errors
 from shapefill.io.formats.npy import MAX_COLUMNS, extract_columns
 from shapefill.io.formats.pcd import read_pcd
-from shapefill.io.inputs import convert_to_array
-from shapefill.io.records import read_header_lines
+from shapefill.io.inputs import convert_to_array, convert_to_shape
 
 MAX_REPROJECTION_ERROR = 0.5  # pixels
 
 
-def read_organized_pcd(path: Path) -> tuple[Shape, Array] | None:
-    """Return what `convert_grid` does for a PCD file, or None if it is not organized."""
-    with translate_read_errors(path):
-        with path.open("rb") as file:
-            lines = [line.split() for line in read_header_lines(file, "DATA")]
-        height = next((int(words[1]) for words in lines if words[:1] == ["HEIGHT"]), 1)
-        return convert_grid(read_pcd(path), height) if height > 1 else None
+def load_cloud(source: Any) -> tuple[Shape, Array | None]:
+    """Return a cloud and, if it is organized, the (height, width) mask of its points' pixels."""
+    if isinstance(source, Path) and source.suffix.lower() == ".pcd":
+        with translate_read_errors(source):
+            shape = read_pcd(source)
+            height = int(shape.headers["pcd"].get("HEIGHT", [1])[0])
+            return convert_grid(shape, height) if height > 1 else (drop_invalid_points(shape), None)
+    shape = convert_to_shape(source)
+    return shape, compute_pixel_mask(shape.views[0]) if shape.views else None
 
 
 def is_grid(array: Any) -> bool:

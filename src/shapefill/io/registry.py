@@ -15,9 +15,8 @@ class FormatSpec:
     """The names of a module in `formats` and of its functions, and what the format can hold."""
 
     module: str
-    reader: str  # from a path to a `Shape` or, for a label map, to a `LabelMap` for each layer
+    reader: str  # from a path to a `Shape`, a list of them, or a `LabelMap` for each layer
     writer: str = ""  # takes a shape and a path
-    collection_reader: str = ""  # from a path to a list of shapes, if it can hold many
     requirements: dict[str, str] = field(default_factory=dict)  # optional module to pip package
     result_is_mesh: bool = False  # a result is always written from its closed mesh
     supports_faces: bool = False
@@ -40,7 +39,7 @@ VTK_EXTRA = {"vtkmodules": "vtk"}
 SPECS = {
     ".ply": FormatSpec("ply", "read_ply", "write_ply", supports_faces=True),
     ".pcd": FormatSpec("pcd", "read_pcd", "write_pcd"),
-    ".npy": FormatSpec("npy", "read_npy", "write_npy", "read_npy_collection", supports_crs=False),
+    ".npy": FormatSpec("npy", "read_npy", "write_npy", supports_crs=False),
     ".npz": FormatSpec("npy", "read_npz", "write_npz", supports_faces=True),
     ".xyz .txt": FormatSpec("text", "read_text", "write_xyz"),
     ".csv": FormatSpec("text", "read_text", "write_csv"),

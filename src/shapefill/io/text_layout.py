@@ -16,6 +16,8 @@ GROUPED_NUMBER = re.compile(  # such as 665,187.52 or 1.234.567, but not the amb
     r"(?![-+]?\d+[.,]\d+$)[-+]?\d{1,3}([,.'’ \xa0\u202f])\d{3}(?:\1\d{3})*((?!\1)[.,]\d+)?"
 )
 
+type Row = tuple[str | None, list[str]]  # the separator and the cells
+
 
 @dataclass(frozen=True)
 class TableLayout:
@@ -65,7 +67,7 @@ def split_header(line: str, separator: str | None) -> list[str]:
     return split_cells(line, separator)
 
 
-def split_data_row(line: str) -> tuple[str | None, list[str]] | None:
+def split_data_row(line: str) -> Row | None:
     """Return the separator and the cells of `line`, if at least three of them are numbers."""
     for separator in () if is_blank_or_comment(line) else SEPARATORS:
         cells = split_cells(line, separator)
@@ -87,7 +89,10 @@ def find_layout(lines: list[str]) -> TableLayout:
                 continue
             names = split_header(line, header_separator)
             matches = coordinate_columns.match_axis_names(names)
-            if not matches or (not has_list and is_prose(line, names, cells)):
+            # A comment or a title may merely mention x, y and z.
+            count = sum(map(bool, names))
+            is_short_comment = is_blank_or_comment(line) and count < sum(map(bool, cells))
+            if not matches or (cells and not has_list and (count > len(cells) or is_short_comment)):
                 continue
             below = split_cells(lines[k + 1], separator) if rows else []
             has_units = not any(map(is_number, below)) and len(below) == len(names)
@@ -101,20 +106,11 @@ def find_layout(lines: list[str]) -> TableLayout:
     return find_positional_layout(lines, rows)
 
 
-def is_prose(line: str, names: list[str], cells: list[str]) -> bool:
-    """Return whether `line` is a comment or a title that merely mentions x, y and z."""
-    count = sum(map(bool, names))
-    is_short_comment = is_blank_or_comment(line) and count < sum(map(bool, cells))
-    return bool(cells) and (count > len(cells) or is_short_comment)
-
-
 def find_numeric(cells: list[str]) -> list[int]:
     return [k for k, cell in enumerate(cells) if normalize_number(cell) is not None]
 
 
-def find_positional_layout(
-    lines: list[str], rows: dict[int, tuple[str | None, list[str]]]
-) -> TableLayout:
+def find_positional_layout(lines: list[str], rows: dict[int, Row]) -> TableLayout:
     """Return the layout in which the first three numeric columns are x, y and z."""
     separator, typical = list(rows.values())[len(rows) // 2]
     numeric = [k for k in find_numeric(typical) if typical[k]]

@@ -34,17 +34,38 @@ PROJECTED_MODEL, GEOGRAPHIC_MODEL = 1, 2
 METERS_PER_UNIT = {9001: 1.0, 9002: 0.3048, 9003: 1200 / 3937}  # by EPSG code
 
 
-def read_las(path: Path) -> Shape:
-    validate_vlr_count(path)
-    with laspy.open(path) as file:
-        header = file.header
-        validate_point_count(header, path.stat().st_size)
-        load_no_data_values(header)
+def read_columns(path: Path) -> tuple[Any, dict[str, Array]]:
+    """Return the header and a column for each dimension, if the header's counts fit the file."""
+    with path.open("rb") as file:
+        start, size = file.read(247), path.stat().st_size
+    if start[:4] != b"LASF":
+        raise InputError("not a LAS file: it does not start with 'LASF'")
+    # laspy would continue to read variable-length records past the end of the file.
+    extended = start[243:247] if start[25:26] >= b"\x04" else b""
+    vlr_count = int.from_bytes(start[100:104], "little") + int.from_bytes(extended, "little")
+    validate_declared_count(vlr_count, "records", size // VLR_HEADER_SIZE)
+    with laspy.open(path) as reader:
+        header = reader.header
+        count, is_compressed = header.point_count, header.are_points_compressed
+        capacity, remainder = divmod(size - header.offset_to_point_data, header.point_format.size)
+        validate_declared_count(count, "points", math.inf if is_compressed else capacity)
+        has_trailer = header.number_of_evlrs or header.start_of_waveform_data_packet_record
+        if capacity > count and not (is_compressed or has_trailer or remainder):
+            raise InputError(f"its header declares {count:,} points, but it holds {capacity:,}")
+        # laspy parses no-data values, but leaves them out of the point format from which it writes.
+        structs = [s for vlr in header.vlrs.get("ExtraBytesVlr") for s in vlr.extra_bytes_structs]
+        no_data = {s.format_name(): s.no_data for s in structs if s.data_type}
+        dimensions = header.point_format.dimensions
+        dimensions[:] = [d._replace(no_data=no_data.get(d.name)) for d in dimensions]
         # In chunks, so that a compressed file's count allocates nothing that it does not hold.
-        chunks = [extract_columns(points) for points in file.chunk_iterator(CHUNK_POINTS)]
+        chunks = [extract_columns(points) for points in reader.chunk_iterator(CHUNK_POINTS)]
+    validate_declared_count(count, "points", sum(len(chunk["x"]) for chunk in chunks))
     chunks = chunks or [dict.fromkeys(AXES, np.empty(0))]
-    columns = {name: np.concatenate([c.pop(name) for c in chunks]) for name in list(chunks[0])}
-    validate_declared_count(header.point_count, "points", len(columns["x"]))
+    return header, {name: np.concatenate([c.pop(name) for c in chunks]) for name in list(chunks[0])}
+
+
+def read_las(path: Path) -> Shape:
+    header, columns = read_columns(path)
     if (withheld := columns.pop("withheld", None)) is not None:  # LAS's term for deleted
         columns["x"][withheld != 0] = np.nan
     # A point format has all its dimensions, whether they are used or not.
@@ -53,37 +74,8 @@ def read_las(path: Path) -> Shape:
         used.update(COLOR_FIELDS)
     shape = build_shape({name: c for name, c in columns.items() if name in used or c.any()})
     tags = "".join(vlr.record_data.decode() for vlr in header.vlrs if vlr.user_id == TAG_USER_ID)
-    crs, unit_error = read_crs(header)
-    headers = {"las": header, "unit_error": unit_error}
-    return replace(apply_tags(shape, tags), crs=crs, headers=headers)
-
-
-def validate_vlr_count(path: Path) -> None:
-    """laspy would continue to read variable-length records past the end of the file."""
-    with path.open("rb") as file:
-        start = file.read(247)
-    if start[:4] != b"LASF":
-        raise InputError("not a LAS file: it does not start with 'LASF'")
-    extended = start[243:247] if start[25:26] >= b"\x04" else b""
-    count = int.from_bytes(start[100:104], "little") + int.from_bytes(extended, "little")
-    validate_declared_count(count, "records", path.stat().st_size // VLR_HEADER_SIZE)
-
-
-def validate_point_count(header: Any, file_size: int) -> None:
-    count, is_compressed = header.point_count, header.are_points_compressed
-    capacity, remainder = divmod(file_size - header.offset_to_point_data, header.point_format.size)
-    validate_declared_count(count, "points", math.inf if is_compressed else capacity)
-    has_trailer = header.number_of_evlrs or header.start_of_waveform_data_packet_record
-    if capacity > count and not (is_compressed or has_trailer or remainder):
-        raise InputError(f"its header declares {count:,} points, but it holds {capacity:,}")
-
-
-def load_no_data_values(header: Any) -> None:
-    """laspy parses them, but leaves them out of the point format from which it writes."""
-    structs = [s for vlr in header.vlrs.get("ExtraBytesVlr") for s in vlr.extra_bytes_structs]
-    values = {s.format_name(): s.no_data for s in structs if s.data_type}
-    dimensions = header.point_format.dimensions
-    dimensions[:] = [d._replace(no_data=values.get(d.name)) for d in dimensions]
+    crs, error = read_crs(header)
+    return replace(apply_tags(shape, tags), crs=crs, headers={"las": header, "unit_error": error})
 
 
 def extract_columns(points: Any) -> dict[str, Array]:
@@ -156,8 +148,7 @@ def encode_extra_dimension(dimension: Any, column: Array, is_generated: Array) -
     """Return the stored values. A generated point without a value gets the no-data value."""
     is_missing = np.isnan(column) | ((column == 0).T & is_generated).T
     if dimension.scales is not None:
-        column = column - dimension.offsets
-        column = column / dimension.scales
+        column = (column - dimension.offsets) / dimension.scales
         if (dtype := dimension.dtype.base).kind != "f":
             column = np.rint(np.nan_to_num(column)).clip(np.iinfo(dtype).min, np.iinfo(dtype).max)
     return column if dimension.no_data is None else np.where(is_missing, dimension.no_data, column)
@@ -189,8 +180,11 @@ def create_header(shape: Shape) -> Any:
     header.creation_date = date(1980, 1, 6)  # fixed, so that the same seed gives the same bytes
     header.offsets, header.scales = compute_finest_grid(shape.points)
     header.global_encoding.wkt = True
-    if shape.crs:
-        header.vlrs.append(laspy.vlrs.known.WktCoordinateSystemVlr(convert_to_wkt1(shape.crs)))
+    if wkt := shape.crs:
+        if not wkt.startswith(("PROJCS", "GEOGCS", "COMPD_CS")) and (crs := parse_crs(wkt)):
+            with suppress(RuntimeError):  # LAS 1.4 requires OGC WKT 1, which not every CRS has
+                wkt = crs.to_wkt("WKT1_GDAL") or wkt
+        header.vlrs.append(laspy.vlrs.known.WktCoordinateSystemVlr(wkt))
     if shape.space:
         header.vlrs.append(laspy.VLR(TAG_USER_ID, 1, record_data=format_tags(shape)[0].encode()))
     return header
@@ -230,12 +224,3 @@ def parse_crs(definition: str | int | None) -> Any:
     with suppress(pyproj.exceptions.CRSError):
         return pyproj.CRS.from_user_input(definition) if definition else None
     return None
-
-
-def convert_to_wkt1(definition: str) -> str:
-    """Return `definition` as the OGC WKT 1 that LAS 1.4 requires, if it can be converted."""
-    is_wkt1 = definition.startswith(("PROJCS", "GEOGCS", "COMPD_CS"))
-    if not is_wkt1 and (crs := parse_crs(definition)):
-        with suppress(RuntimeError):
-            return crs.to_wkt("WKT1_GDAL") or definition
-    return definition

@@ -9,11 +9,10 @@ import numpy as np
 from shapefill.errors import InputError
 from shapefill.geometry.arrays import Array
 from shapefill.geometry.shape import LabelMap
-from shapefill.io.label_maps import convert_to_labels
+from shapefill.io.label_maps import build_sweep, convert_to_labels
 from shapefill.io.limits import MAX_DEFLATE_RATIO, MAX_VOXELS, validate_declared_count
 from shapefill.io.records import count_remaining_bytes, decompress_voxels, read_header_lines
 from shapefill.io.tags import LPS_TO_RAS
-from shapefill.io.tracked_sweeps import build_sweep, is_tracked
 
 SIGNED_TYPES = {"CHAR": "i1", "SHORT": "i2", "INT": "i4", "LONG": "i4", "LONG_LONG": "i8"}
 TYPES = {"FLOAT": "f4", "DOUBLE": "f8", **SIGNED_TYPES}
@@ -45,7 +44,7 @@ def read_mha(path: Path) -> list[LabelMap]:
         return np.array(texts[0].split(), float).reshape(default.shape) if texts else default
 
     affine, spacing = np.eye(4), get_numbers("ElementSpacing ElementSize", np.ones(3))
-    if is_tracked(header):
+    if any(key.startswith("Seq_Frame") for key in header):
         return [build_sweep(labels, header, spacing[:2])]
     directions = get_numbers("TransformMatrix Rotation Orientation", np.eye(3))  # one in each row
     affine[:3, :3] = directions.T * spacing

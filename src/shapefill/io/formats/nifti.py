@@ -40,18 +40,14 @@ def read_nifti(path: Path) -> list[LabelMap]:
     step = abs(header.get_slope_inter()[0] or 0) if dtype.kind in "iu" else 0
     labels = convert_to_labels(values, 0.51 * step + 1e-5 if 0 < step < 0.5 else 1e-3)
     unit = MILLIMETERS_PER_UNIT.get(int(header["xyzt_units"]) & 7, 1.0)
-    return [LabelMap(labels, np.diag([unit] * 3 + [1]) @ select_affine(header))]
-
-
-def select_affine(header: Any) -> Array:
-    """As in ITK, the qform takes precedence over an sform that is sheared or not the scanner's."""
-    sform = header.get_sform()
-    if not header["qform_code"]:
-        return sform if header["sform_code"] else LPS_TO_RAS @ np.diag([*header["pixdim"][1:4], 1])
-    if header["sform_code"] == SCANNER_CODE and is_orthogonal(sform):
-        return sform
-    qform = header.get_qform()
-    return sform if header["sform_code"] and np.allclose(sform, qform, atol=1e-4) else qform
+    # As in ITK, the qform takes precedence over an sform that is sheared or not the scanner's.
+    affine, sform_code = header.get_sform(), header["sform_code"]
+    if not (sform_code or header["qform_code"]):
+        affine = LPS_TO_RAS @ np.diag([*header["pixdim"][1:4], 1])
+    elif header["qform_code"] and not (sform_code == SCANNER_CODE and is_orthogonal(affine)):
+        qform = header.get_qform()
+        affine = affine if sform_code and np.allclose(affine, qform, atol=1e-4) else qform
+    return [LabelMap(labels, np.diag([unit] * 3 + [1]) @ affine)]
 
 
 def is_orthogonal(affine: Array) -> bool:

@@ -33,18 +33,12 @@ def read_array(file: IO[bytes], size: int) -> Array:
     return np.lib.format.read_array(file, allow_pickle=False)
 
 
-def read_npy_collection(path: Path) -> list[Shape]:
+def read_npy(path: Path) -> list[Shape]:
     """Return each shape of a (shapes, points, 3) array, or the one shape of any other."""
     with path.open("rb") as file:
         array = read_array(file, path.stat().st_size)
     arrays = array if array.ndim == 3 and not array.dtype.names else [array]
     return [build_shape(extract_columns(array)) for array in arrays]
-
-
-def read_npy(path: Path) -> Shape:
-    if len(shapes := read_npy_collection(path)) != 1:
-        raise InputError(f"holds {len(shapes):,} shapes, not one: save an (n, 3) array")
-    return shapes[0]
 
 
 def extract_columns(array: Array) -> dict[str, Array]:
@@ -62,22 +56,19 @@ def extract_columns(array: Array) -> dict[str, Array]:
 def extract_named_columns(arrays: dict[str, Array]) -> dict[str, Array]:
     """Return the columns of an archive's arrays, or of a structured array's fields."""
     by_lower_name = {name.lower(): array for name, array in arrays.items()}
-    has_axes = "points" not in arrays and by_lower_name.keys() >= set(AXES)
-    columns = {} if has_axes else extract_columns(arrays.pop(find_points(arrays)))
-    count = len(by_lower_name["x"] if has_axes else next(iter(columns.values())))
+    columns = {}
+    if "points" in arrays or not by_lower_name.keys() >= set(AXES):
+        candidates = [key for key in arrays if key.lower() not in VECTOR_FIELDS]
+        triples = [key for key in candidates if arrays[key].ndim == 2 and 3 in arrays[key].shape]
+        if len(keys := [k for k in POINT_KEYS if k in arrays][:1] or triples or candidates) != 1:
+            names = ", ".join(arrays)
+            raise InputError(f"name the coordinates 'points', or x, y, z; it has: {names}")
+        columns = extract_columns(arrays.pop(keys[0]))
+    count = len(next(iter(columns.values())) if columns else by_lower_name["x"])
     for name, array in arrays.items():
         if array.shape[:1] == (count,) and array.dtype.kind in "fiub" and array.ndim <= 2:
             columns = columns | split_vector(name, array) | columns
     return columns
-
-
-def find_points(arrays: dict[str, Array]) -> str:
-    """Return the key of the array that holds the points."""
-    candidates = [key for key in arrays if key.lower() not in VECTOR_FIELDS]
-    triples = [key for key in candidates if arrays[key].ndim == 2 and 3 in arrays[key].shape]
-    if len(keys := [key for key in POINT_KEYS if key in arrays][:1] or triples or candidates) != 1:
-        raise InputError(f"name the coordinates 'points', or x, y, z; it has: {', '.join(arrays)}")
-    return keys[0]
 
 
 def read_archive(path: Path) -> dict[str, Array]:

@@ -18,11 +18,10 @@ import numpy as np
 from shapefill.errors import InputError
 from shapefill.geometry.arrays import Array
 from shapefill.geometry.shape import LabelMap, Shape
-from shapefill.io.label_maps import convert_to_labels, convert_to_volume
+from shapefill.io.label_maps import build_sweep, convert_to_labels, convert_to_volume
 from shapefill.io.limits import MAX_VOXELS, validate_declared_count
 from shapefill.io.records import count_remaining_bytes, decompress_voxels
 from shapefill.io.tags import LPS_TO_RAS
-from shapefill.io.tracked_sweeps import build_sweep, is_tracked
 
 HUE_STEP = 0.618  # the golden ratio, which separates the colors of any number of segments
 MILLIMETERS_PER_UNIT = {"m": 1000.0, "cm": 10.0, "um": 1e-3, "µm": 1e-3, "microns": 1e-3}
@@ -42,7 +41,7 @@ def read_nrrd(path: Path) -> list[LabelMap]:
         lines = (line.decode("utf-8", "replace") for line in iter(file.readline, b""))
         values = read_voxels(file, header := nrrd.read_header(lines))
     directions, origin, units = get_geometry(header)
-    if is_tracked(header):
+    if any(key.startswith("Seq_Frame") for key in header):
         kinds = header.get("kinds", [])
         frame_axis = next((k for k, kind in enumerate(kinds) if kind in ("list", "time")), -1)
         labels = convert_to_labels(np.moveaxis(values, frame_axis, 2))
@@ -53,12 +52,11 @@ def read_nrrd(path: Path) -> list[LabelMap]:
         raise InputError(f"is an image of shape {values.shape}, not a 3-D label map")
     if units := units if MILLIMETERS_PER_UNIT.keys() & units else ():
         logger.warning(f"{path}: converted from {' '.join(units)} to mm; ITK ignores these units")
-    affine = np.eye(4)
-    affine[:3] = np.column_stack([directions[is_spatial].T, origin])
+    affine = np.vstack([np.column_stack([directions[is_spatial].T, origin]), [0, 0, 0, 1]])
     space = re.sub(r"(?<=\w)\w{3,}-?", "", header.get("space", "").lower())  # its initials
     affine[:3] *= np.c_[get_unit_scales(units) * SPACE_SIGNS.get(space, (-1, -1, 1))]
     layers = [values] if is_spatial.all() else np.moveaxis(values, np.argmin(is_spatial), 0)
-    layers, names = number_segments(list(map(convert_to_labels, layers)), parse_segments(header))
+    layers, names = number_segments(list(map(convert_to_labels, layers)), header)
     return [NrrdLabelMap(layer, affine, names, units) for layer in layers]
 
 
@@ -106,52 +104,21 @@ def get_unit_scales(units: tuple[str, ...]) -> Array:
     return np.resize([MILLIMETERS_PER_UNIT.get(unit, 1.0) for unit in units or ["mm"]], 3)
 
 
-def parse_segments(header: dict[str, Any]) -> list[tuple[int, int, str]]:
-    """Return each segment's layer, label value and name. In old files, each has its own layer."""
-    indices = {int(match[1]) for key in header if (match := re.match(r"Segment(\d+)_", key))}
-    return [
-        (
-            int(header.get(f"Segment{k}_Layer", 0 if f"Segment{k}_LabelValue" in header else k)),
-            int(header.get(f"Segment{k}_LabelValue", 1)),
-            header.get(f"Segment{k}_Name", ""),
-        )
-        for k in sorted(indices)
-    ]
-
-
-def number_segments(
-    layers: list[Array], segments: list[tuple[int, int, str]]
-) -> tuple[list[Array], dict[int, str]]:
+def number_segments(layers: list[Array], header: dict) -> tuple[list[Array], dict[int, str]]:
     """Return the layers and names by label. If layers share a value, segments count from 1."""
-    if len(layers) > 1 and not segments:
+    indices = sorted({int(m[1]) for key in header if (m := re.match(r"Segment(\d+)_", key))})
+    if len(layers) > 1 and not indices:
         raise InputError("is a 4-D image with no segments or Seq_Frame transforms in its header")
-    if len({value for _, value, _ in segments}) == len(segments):
-        return layers, {value: name for _, value, name in segments}
-    renumbered = [np.zeros_like(layer, np.min_scalar_type(len(segments))) for layer in layers]
-    for number, (layer, value, _) in enumerate(segments, 1):
+    values = [int(header.get(f"Segment{k}_LabelValue", 1)) for k in indices]
+    names = [header.get(f"Segment{k}_Name", "") for k in indices]
+    if len(set(values)) == len(values):
+        return layers, dict(zip(values, names, strict=True))
+    renumbered = [np.zeros_like(layer, np.min_scalar_type(len(values))) for layer in layers]
+    for number, (k, value) in enumerate(zip(indices, values, strict=True), 1):
+        # In old files, each segment has its own layer.
+        layer = int(header.get(f"Segment{k}_Layer", 0 if f"Segment{k}_LabelValue" in header else k))
         renumbered[layer][layers[layer] == value] = number
-    return renumbered, {number: name for number, (_, _, name) in enumerate(segments, 1)}
-
-
-def format_segments(label_map: LabelMap) -> list[str]:
-    """Return the header lines that make a file a segmentation in 3D Slicer."""
-    labels = label_map.labels
-    lines = [
-        "Segmentation_ContainedRepresentationNames:=Binary labelmap|",
-        "Segmentation_MasterRepresentation:=Binary labelmap",
-    ]
-    for k, label in enumerate(np.flatnonzero(np.bincount(labels[labels > 0])).tolist()):
-        color = colorsys.hsv_to_rgb(label * HUE_STEP % 1, 0.5, 0.9)
-        segment = {
-            "ID": f"Segment_{label}",
-            "Name": " ".join(label_map.names.get(label, f"Segment_{label}").split()),
-            "Color": "{:.3f} {:.3f} {:.3f}".format(*color),
-            "Layer": 0,
-            "LabelValue": label,
-            "Extent": " ".join(f"0 {size - 1}" for size in labels.shape),
-        }
-        lines += [f"Segment{k}_{key}:={value}" for key, value in segment.items()]
-    return lines
+    return renumbered, dict(enumerate(names, 1))
 
 
 def write_nrrd(shape: Shape, path: Path) -> None:
@@ -173,7 +140,19 @@ def write_nrrd(shape: Shape, path: Path) -> None:
         f"space origin: {origin}",
         *(['space units: "{}" "{}" "{}"'.format(*np.resize(units, 3))] if units else []),
     ]
-    if labels.dtype.kind != "f":
-        lines += format_segments(label_map)
+    if labels.dtype.kind != "f":  # these keys make it a segmentation in 3D Slicer
+        lines.append("Segmentation_ContainedRepresentationNames:=Binary labelmap|")
+        lines.append("Segmentation_MasterRepresentation:=Binary labelmap")
+        for k, label in enumerate(np.flatnonzero(np.bincount(labels[labels > 0])).tolist()):
+            color = colorsys.hsv_to_rgb(label * HUE_STEP % 1, 0.5, 0.9)
+            segment = {
+                "ID": f"Segment_{label}",
+                "Name": " ".join(label_map.names.get(label, f"Segment_{label}").split()),
+                "Color": "{:.3f} {:.3f} {:.3f}".format(*color),
+                "Layer": 0,
+                "LabelValue": label,
+                "Extent": " ".join(f"0 {size - 1}" for size in labels.shape),
+            }
+            lines += [f"Segment{k}_{key}:={value}" for key, value in segment.items()]
     voxels = labels.astype(labels.dtype.newbyteorder("<")).tobytes(order="F")
     path.write_bytes("\n".join([*lines, "\n"]).encode() + gzip.compress(voxels, 6, mtime=0))

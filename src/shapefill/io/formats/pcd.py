@@ -20,7 +20,6 @@ from shapefill.io.tags import apply_tags, format_tags
 NORMAL_NAMES = {f"n{axis}": f"normal_{axis}" for axis in AXES}
 PACKED_COLOR_CHANNELS = {"rgb": 3, "rgba": 4}
 BGRA = [2, 1, 0, 3]
-DEFAULT_VIEWPOINT = ["0", "0", "0", "1", "0", "0", "0"]
 MAX_LZF_RATIO = 100
 
 
@@ -34,9 +33,7 @@ def read_pcd(path: Path) -> Shape:
             bgra = np.ascontiguousarray(columns.pop(name)).view(np.uint8).reshape(-1, 4)
             columns |= create_color_fields(bgra[:, BGRA[:channel_count]])
     shape = build_shape({name: c for name, c in columns.items() if not name.startswith(" ")})
-    # Viewers transform a cloud by its viewpoint, so a result needs the same one.
-    headers = {"viewpoint": header.get("VIEWPOINT", DEFAULT_VIEWPOINT)}
-    return apply_tags(replace(shape, headers=headers), "\n".join(lines))
+    return apply_tags(replace(shape, headers={"pcd": header}), "\n".join(lines))
 
 
 def read_columns(file: BinaryIO, header: dict[str, list[str]]) -> dict[str, Array]:
@@ -101,6 +98,8 @@ def write_pcd(shape: Shape, path: Path) -> None:
         name = "rgba"[: colors.shape[1]]
         columns = {n: c for n, c in columns.items() if n not in COLOR_FIELDS}
         columns[name] = bgra.view("<f4" if name == "rgb" and is_binary else "<u4")[:, 0]
+    # Viewers transform a cloud by its viewpoint, so a result needs its scan's.
+    viewpoint = shape.headers.get("pcd", {}).get("VIEWPOINT", ["0 0 0 1 0 0 0"])
     header = [
         "# .PCD v0.7 - Point Cloud Data file format",
         *format_tags(shape, "# "),
@@ -111,7 +110,7 @@ def write_pcd(shape: Shape, path: Path) -> None:
         "COUNT" + " 1" * len(columns),
         f"WIDTH {len(shape.points)}",
         "HEIGHT 1",
-        "VIEWPOINT " + " ".join(shape.headers.get("viewpoint", DEFAULT_VIEWPOINT)),
+        "VIEWPOINT " + " ".join(viewpoint),
         f"POINTS {len(shape.points)}",
     ]
     if is_binary:
