@@ -10,10 +10,9 @@ from shapefill.errors import InputError, NoFit
 from shapefill.io.atomic import validate_output_path
 from shapefill.progress import Progress
 
-type Failures = dict[str, int]
-"""The exit status of each input that failed."""
-
 MAX_LISTED_FAILURES = 20
+# RANK and WORLD_SIZE alone are no evidence of torchrun: schedulers export them to every process.
+TORCHRUN_VARIABLE = "TORCHELASTIC_RUN_ID"
 
 
 def run_batch(
@@ -27,9 +26,10 @@ def run_batch(
 
     Finished jobs are skipped. `on_failure` receives a job, its error message and its exit status.
     """
-    rank = int(os.environ["RANK"]) if is_under_torchrun() else 0
-    world_size = int(os.environ["WORLD_SIZE"]) if is_under_torchrun() else 1
-    failures: Failures = {}
+    rank, world_size = 0, 1
+    if TORCHRUN_VARIABLE in os.environ:
+        rank, world_size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+    failures: dict[str, int] = {}  # the exit status of each input that failed
     for number, job in list(enumerate(jobs, 1))[rank::world_size]:
         prefix = f"[{number}/{len(jobs)}] " if len(jobs) > 1 else ""
         try:
@@ -51,8 +51,13 @@ def run_batch(
             failures[str(job.source)] = status
             logger.error(prefix + message)
             on_failure(job, message, status)
-    if world_size > 1:
-        failures = gather_failures(failures)
+    if world_size > 1:  # wait for all ranks: torchrun terminates them as soon as one fails
+        from torch import distributed
+
+        distributed.init_process_group("gloo", timeout=timedelta(days=7))
+        distributed.all_gather_object(by_rank := [failures] * world_size, failures)
+        distributed.destroy_process_group()
+        failures = {name: status for one in by_rank for name, status in one.items()}
         if rank:  # rank 0 reports for all
             return 0
     if failures and len(jobs) > 1:
@@ -62,26 +67,10 @@ def run_batch(
     return min(failures.values(), default=0)
 
 
-def is_under_torchrun() -> bool:
-    """RANK and WORLD_SIZE alone are no evidence: schedulers export them to every process."""
-    return "TORCHELASTIC_RUN_ID" in os.environ
-
-
 def select_local_gpu() -> None:
     """Under torchrun, make "cuda" refer to a different GPU in each process of a machine."""
-    if is_under_torchrun():
+    if TORCHRUN_VARIABLE in os.environ:
         from torch import cuda
 
         if cuda.is_available():
             cuda.set_device(int(os.environ["LOCAL_RANK"]) % cuda.device_count())
-
-
-def gather_failures(failures: Failures) -> Failures:
-    """Wait for all ranks, because torchrun terminates them as soon as one exits with an error."""
-    from torch import distributed
-
-    distributed.init_process_group("gloo", timeout=timedelta(days=7))
-    by_rank: list[Failures] = [{} for _ in range(distributed.get_world_size())]
-    distributed.all_gather_object(by_rank, failures)
-    distributed.destroy_process_group()
-    return {name: status for rank_failures in by_rank for name, status in rank_failures.items()}

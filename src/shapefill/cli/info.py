@@ -21,19 +21,11 @@ def info(file: Path, /, *, json: bool = False) -> None:
     json
         Print one JSON object.
     """
-    summary = {"file": str(file), **summarize_shapes(read_shapes(file))}
-    if json:
-        print(dumps(summary))
-        return
-    for name, value in summary.items():
-        if value not in (None, [], {}):
-            print(f"{name:<10} {escape_control_characters(format_value(value))}")
-
-
-def summarize_shapes(shapes: list[Shape]) -> dict[str, Any]:
+    shapes = read_shapes(file)
     first = shapes[0] if shapes else Shape(np.empty((0, 3)))
     corners = [c for s in shapes if len(s.points) for c in (s.points.min(0), s.points.max(0))]
     summary: dict[str, Any] = {
+        "file": str(file),
         "shapes": len(shapes) if len(shapes) != 1 else None,
         "points": sum(len(shape.points) for shape in shapes),
         "triangles": 0 if first.faces is None else len(first.faces),
@@ -43,12 +35,17 @@ def summarize_shapes(shapes: list[Shape]) -> dict[str, Any]:
         "space": first.space,
         "crs": first.crs,
     }
-    if first.image:
+    if image := first.image:
+        summary["grid"] = list(image.labels.shape)
+        summary["voxel"] = np.linalg.norm(image.affine[:3, :3], axis=0).tolist()
         labels = np.unique(first.fields["label"]).tolist()
-        summary["grid"] = list(first.image.labels.shape)
-        summary["voxel"] = np.linalg.norm(first.image.affine[:3, :3], axis=0).tolist()
-        summary["labels"] = dict.fromkeys(labels, "") | first.image.names
-    return summary
+        summary["labels"] = dict.fromkeys(labels, "") | image.names
+    if json:
+        print(dumps(summary))
+        return
+    for name, value in summary.items():
+        if value not in (None, [], {}):
+            print(f"{name:<10} {escape_control_characters(format_value(value))}")
 
 
 def format_value(value: Any) -> str:

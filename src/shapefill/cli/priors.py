@@ -28,16 +28,12 @@ def priors(*names: str, json: bool = False) -> None:
         for key, value in prior.card.items():
             lines = value.values() if key == "credits" and isinstance(value, dict) else [value]
             for index, line in enumerate(lines):
-                text = shorten(
-                    format_card_value(line), MAX_LINE_LENGTH, placeholder=" [see --json]"
-                )
+                text = shorten(format_value(line), MAX_LINE_LENGTH, placeholder=" [see --json]")
                 print(escape_control_characters(f"  {'' if index else key:<9} {text}"))
         print()
 
 
-def format_card_value(value: Any) -> str:
+def format_value(value: Any) -> str:
     if isinstance(value, dict):
-        return "; ".join(
-            f"{key.replace('_', ' ')}: {format_card_value(v)}" for key, v in value.items()
-        )
+        return "; ".join(f"{key.replace('_', ' ')}: {format_value(v)}" for key, v in value.items())
     return str(value)

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from dataclasses import asdict, dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -20,25 +20,7 @@ from shapefill.training.config import TrainingConfig
 
 STARTUP_AND_EXIT_SECONDS = 1.5
 MIN_RELIABLE_SCAN_COUNT = 6
-
-
-@dataclass(frozen=True, kw_only=True)
-class Card:
-    """The text that `shapefill priors` shows.
-
-    Parameters
-    ----------
-    summary
-        What the prior completes.
-    data
-        The origin of the shapes.
-    terms
-        The license terms of the shapes, and so of the prior.
-    """
-
-    summary: str | None = None
-    data: str | None = None
-    terms: str | None = None
+CardText = Annotated[str | None, Parameter(group="Card")]  # shown by `shapefill priors`
 
 
 def describe_kinds() -> str:
@@ -65,7 +47,9 @@ def train(
     preview: Path | None = None,
     device: Device = "auto",
     overwrite: bool = False,
-    card: Annotated[Card, Parameter(name="*", group="Card")] = Card(),
+    summary: CardText = None,
+    data: CardText = None,
+    terms: CardText = None,
 ) -> None:
     """Train a prior on complete shapes. After an interrupt, the same command resumes.
 
@@ -79,6 +63,12 @@ def train(
         Write a .png of the aligned shapes before training starts.
     overwrite
         Replace an existing file, once the new prior is finished.
+    summary
+        What the prior completes.
+    data
+        The origin of the shapes.
+    terms
+        The license terms of the shapes, and so of the prior.
     """
     deadline = time.monotonic() + 60 * config.minutes - STARTUP_AND_EXIT_SECONDS
     config = replace(config, kind=kind)
@@ -92,14 +82,15 @@ def train(
     from shapefill.training.distributed import initialize_distributed
     from shapefill.training.trainer import Trainer
 
-    card_text = {name: value for name, value in asdict(card).items() if value is not None}
+    texts = {"summary": summary, "data": data, "terms": terms}
+    card = {name: text for name, text in texts.items() if text is not None}
     with initialize_distributed(device) as context, show_progress() as progress:
         trainer = Trainer(deadline - time.monotonic(), config.seed, context, config.rate)
         if context.is_main_process:
             trainer.progress = progress
         else:
             logger.setLevel(logging.ERROR)
-        prior = run_training(shapes, output, config, trainer, card_text, preview, overwrite)
+        prior = run_training(shapes, output, config, trainer, card, preview, overwrite)
     if context.is_main_process:
         print_quality(output, prior.card["quality"])
 

@@ -18,7 +18,6 @@ from shapefill.io.faces import is_closed_mesh, weld_seams
 
 MESH_SAMPLE_COUNT = 30_000
 EMD_SAMPLE_COUNT = 2048
-
 GRID_RESOLUTION = 256  # voxels along the longest side of the box around both solids
 
 
@@ -79,13 +78,6 @@ def compute_chamfer_distance(to_truth: Array, from_truth: Array) -> float:
     return float(1e4 * (np.mean(to_truth**2) + np.mean(from_truth**2)))
 
 
-def sample_labeled_points(shape: Shape) -> tuple[Points, Array | None]:
-    """Return (n, 3) points on the surface, and their (n,) labels if `shape` has any."""
-    shape = convert_to_surface(shape)
-    points, indices = sample_surface(shape, MESH_SAMPLE_COUNT, 0)
-    return points.astype(float), shape.fields["label"][indices] if "label" in shape.fields else None
-
-
 def score_parts(completion: Shape, truth: Shape) -> dict[int, dict[str, float]]:
     """Return the scores for each label of `truth`, which shares the frame of `completion`.
 
@@ -93,10 +85,13 @@ def score_parts(completion: Shape, truth: Shape) -> dict[int, dict[str, float]]:
     that part's diagonal. If `completion` has labels, "level" is the fraction of the part whose
     nearest completed point has the correct label.
     """
-    points, labels = sample_labeled_points(completion)
-    true_points, true_labels = sample_labeled_points(truth)
-    if true_labels is None:
+    completion, truth = convert_to_surface(completion), convert_to_surface(truth)
+    if "label" not in truth.fields:
         return {}
+    points, rows = sample_surface(completion, MESH_SAMPLE_COUNT, 0)
+    true_points, true_rows = sample_surface(truth, MESH_SAMPLE_COUNT, 0)
+    points, true_points = points.astype(float), true_points.astype(float)
+    labels, true_labels = completion.fields.get("label"), truth.fields["label"][true_rows]
     assigned_labels = true_labels[KDTree(true_points).query(points)[1]]
     nearest_indices = KDTree(points).query(true_points)[1]
     scores = {}
@@ -108,7 +103,9 @@ def score_parts(completion: Shape, truth: Shape) -> dict[int, dict[str, float]]:
         part_points = points[is_assigned if is_assigned.any() else nearest_indices[is_in_part]]
         part_scores = score_completion(part_points, true_points[is_in_part], PART_PROTOCOL)
         if labels is not None:
-            part_scores["level"] = float(np.mean(labels[nearest_indices[is_in_part]] == label))
+            part_scores["level"] = float(
+                np.mean(labels[rows[nearest_indices[is_in_part]]] == label)
+            )
         scores[int(label)] = part_scores
     return scores
 
@@ -129,15 +126,12 @@ def score_overlap(completion: Shape, truth: Shape) -> tuple[float, dict[int, flo
     spacing = np.ptp(points, axis=0).max() / GRID_RESOLUTION
     origin = points.min(axis=0) - 1.5 * spacing
     size = tuple((np.ptp(points, axis=0) / spacing + 4).astype(int).tolist())
-
-    def voxelize_shape(shape: Shape) -> Array:
+    volumes = []
+    for shape in (completion, truth):
         assert shape.faces is not None
-        labels = np.maximum(shape.fields.get("label", np.ones(len(shape.points))), 1)
-        return voxelize_mesh(
-            (shape.points - origin) / spacing, shape.faces, labels.astype("i4"), size
-        )
-
-    actual, expected = voxelize_shape(completion), voxelize_shape(truth)
+        values = np.maximum(shape.fields.get("label", np.ones(len(shape.points))), 1).astype("i4")
+        volumes.append(voxelize_mesh((shape.points - origin) / spacing, shape.faces, values, size))
+    actual, expected = volumes
     is_labeled = "label" in completion.fields and "label" in truth.fields
     labels = np.unique(expected[expected > 0]).tolist() if is_labeled else []
     by_label = {label: compute_dice(actual == label, expected == label) for label in labels}

@@ -7,21 +7,13 @@ from typing import Any
 import numpy as np
 
 from shapefill.errors import InputError
-from shapefill.evaluation.scores import (
-    PROTOCOLS,
-    sample_evaluation_points,
-    score_completion,
-    score_overlap,
-    score_parts,
-)
-from shapefill.geometry.shape import Shape
+from shapefill.evaluation import scores
 from shapefill.geometry.surfaces import convert_to_surface
 from shapefill.io.files import list_shape_files, read_shape
 from shapefill.io.registry import get_stem
 from shapefill.io.tags import convert_to_space
 
-MIN_RAS_ADVANTAGE = 2.0
-"""The ratio of Chamfer distances above which an untagged file is evidently RAS, and not LPS."""
+MIN_RAS_ADVANTAGE = 2.0  # the ratio of Chamfer distances above which an untagged file is not LPS
 
 
 def pair_files(completions: Path, truth: Path) -> dict[str, tuple[Path, Path]]:
@@ -55,41 +47,30 @@ def score_files(completion_path: Path, truth_path: Path, protocol: str) -> dict[
         raise InputError(f"{completion_path}: has no points")
     if not len(truth.points) or not np.ptp(truth.points, axis=0).any():
         raise InputError(f"{truth_path}: has no extent to measure against")
-    if completion.space and truth.space:
+    as_stored = completion
+    if has_label_map or (completion.space and truth.space):
         completion = convert_to_space(completion, truth.space)
-    elif has_label_map:
-        untagged_path = truth_path if completion.space else completion_path
-        completion = match_untagged_space(completion, truth, untagged_path)
-    points, true_points = sample_evaluation_points(completion), sample_evaluation_points(truth)
-    scores: dict[str, Any] = score_completion(points, true_points, PROTOCOLS[protocol], emd=True)
+    points, true_points = map(scores.sample_evaluation_points, (completion, truth))
+    if has_label_map and not (as_stored.space and truth.space):
+        # An untagged file is LPS, as in 3D Slicer, so one that only coincides as RAS is an error.
+        as_ras = scores.score_completion(scores.sample_evaluation_points(as_stored), true_points)
+        if scores.score_completion(points, true_points)["cd"] > MIN_RAS_ADVANTAGE * as_ras["cd"]:
+            raise InputError(
+                f"{truth_path if as_stored.space else completion_path}: has no SPACE tag and so "
+                "is LPS, but it matches the label map only as RAS; tag it, as with the PLY header "
+                "line 'comment SPACE=RAS'"
+            )
+    row: dict = scores.score_completion(points, true_points, scores.PROTOCOLS[protocol], emd=True)
     dice_by_label: dict[int, float] = {}
-    if overlap := score_overlap(completion, truth):
-        scores["dice"], dice_by_label = overlap
+    if overlap := scores.score_overlap(completion, truth):
+        row["dice"], dice_by_label = overlap
     if protocol == "spine" and "label" in truth.fields:
-        parts = score_parts(completion, truth)
+        parts = scores.score_parts(completion, truth)
         for label in parts.keys() & dice_by_label.keys():
             parts[label]["dice"] = dice_by_label[label]
         means = average_scores(list(parts.values()))
-        scores |= {f"part_{key}": value for key, value in means.items()} | {"parts": parts}
-    return scores
-
-
-def match_untagged_space(completion: Shape, truth: Shape, untagged_path: Path) -> Shape:
-    """Return `completion` in the space of `truth`, where one is a label map and one is untagged.
-
-    An untagged file is LPS, as in 3D Slicer, so one that only coincides as RAS is an error.
-    """
-    as_lps, true_points = convert_to_space(completion, truth.space), sample_evaluation_points(truth)
-    lps_distance, ras_distance = (
-        score_completion(sample_evaluation_points(shape), true_points)["cd"]
-        for shape in (as_lps, completion)
-    )
-    if lps_distance <= MIN_RAS_ADVANTAGE * ras_distance:
-        return as_lps
-    raise InputError(
-        f"{untagged_path}: has no SPACE tag and so is LPS, but it matches the label map only as "
-        "RAS; tag it, as with the PLY header line 'comment SPACE=RAS'"
-    )
+        row |= {f"part_{key}": value for key, value in means.items()} | {"parts": parts}
+    return row
 
 
 def average_scores(rows: list[dict[str, Any]]) -> dict[str, float]:

@@ -15,21 +15,6 @@ def build_fan(corner_count: int) -> Array:
     return np.array([(0, k, k + 1) for k in range(1, corner_count - 1)], int).reshape(-1, 3)
 
 
-def triangulate_outlines(outlines: Points) -> Array:
-    """Return the (count, n - 2, 3) corners of the triangles of (count, n, 3) polygon `outlines`.
-
-    A fan would cover the notches of a concave polygon, so that is triangulated in its plane.
-    """
-    fan, outlines = build_fan(outlines.shape[1]), outlines - outlines[:, :1]
-    triangles = np.tile(fan, (len(outlines), 1, 1))
-    fan_normals = np.cross(outlines[:, 1:-1], outlines[:, 2:])
-    normals = fan_normals.sum(axis=1)
-    for index in np.flatnonzero(((fan_normals * normals[:, None]).sum(axis=2) < 0).any(axis=1)):
-        planar = triangulate([outlines[index] @ build_basis(normals[index])[:2].T])
-        triangles[index] = planar if len(planar) == len(fan) else fan  # else it intersects itself
-    return triangles
-
-
 def triangulate_polygons(corners: Array, lengths: Array, points: Points) -> Array:
     """Return the polygons' triangles in order, as (m, 3) indices into `corners`.
 
@@ -39,10 +24,17 @@ def triangulate_polygons(corners: Array, lengths: Array, points: Points) -> Arra
     triangles = np.repeat(starts, counts)[:, None] + np.arange(3)
     first_rows = np.cumsum(counts) - counts
     for length in np.unique(lengths[lengths > 3]) if len(points) else ():
-        mask = lengths == length
+        mask, fan = lengths == length, build_fan(length)
         outlines = points.take(corners[starts[mask, None] + np.arange(length)], 0, mode="clip")
-        rows = first_rows[mask, None] + np.arange(length - 2)
-        triangles[rows] = starts[mask, None, None] + triangulate_outlines(outlines.astype(float))
+        outlines = outlines.astype(float) - outlines[:, :1]
+        local = np.tile(fan, (len(outlines), 1, 1))
+        fan_normals = np.cross(outlines[:, 1:-1], outlines[:, 2:])
+        normals = fan_normals.sum(axis=1)
+        # A fan would cover the notches of a concave polygon, so that is triangulated in its plane.
+        for k in np.flatnonzero(((fan_normals * normals[:, None]).sum(axis=2) < 0).any(axis=1)):
+            planar = triangulate([outlines[k] @ build_basis(normals[k])[:2].T])
+            local[k] = planar if len(planar) == len(fan) else fan  # else it intersects itself
+        triangles[first_rows[mask, None] + np.arange(length - 2)] = starts[mask, None, None] + local
     return triangles
 
 

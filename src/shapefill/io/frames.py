@@ -182,7 +182,7 @@ def apply_pose(shape: Shape, pose: Array, unit: float) -> Shape:
     return replace(posed, points=depth_frames.narrow_points(posed.points, shape.points.dtype))
 
 
-def load_colors(color: Any, shapes: list[tuple[int, ...]], pixel_mask: Any) -> Array:
+def load_colors(color: Any, shapes: list[tuple[int, ...]], pixel_mask: Array | None) -> Array:
     """Return the (n, 3) uint8 color of each point, from colors in one of `shapes`."""
     values = read_image(Path(color), as_rgb=True) if isinstance(color, str | PathLike) else color
     if getattr(values, "dtype", None) != np.uint8:
@@ -194,7 +194,9 @@ def load_colors(color: Any, shapes: list[tuple[int, ...]], pixel_mask: Any) -> A
     if values.shape[:-1] not in shapes:
         raise InputError(f"`color` has {describe_mismatch(values.shape[:-1], shapes)}")
     colors = quantize_colors(values[..., :3]).reshape(-1, 3)
-    return colors if values.ndim == 2 else colors.compress(pixel_mask.ravel(), 0)
+    if pixel_mask is None or values.ndim == 2:
+        return colors
+    return colors.compress(pixel_mask.ravel(), 0)
 
 
 def get_rank(value: Any) -> float:

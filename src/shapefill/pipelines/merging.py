@@ -51,9 +51,25 @@ def load_scan(scan: Any, labels: Sequence[int]) -> Shape:
 def register_scans(
     shapes: list[Shape], object_masks: Iterable[Array | None], names: list[str]
 ) -> tuple[list[Shape], list[Array]]:
-    """Return the clouds `shapes` aligned with the first, and their (4, 4) rigid corrections."""
-    shapes = [add_view(shape) for shape in shapes]
-    clouds = list(map(build_view_cloud, shapes, object_masks, strict=True))
+    """Return the clouds `shapes` aligned with the first, and their (4, 4) rigid corrections.
+
+    Without an (n,) mask, all points are the object's, and the view's mask gives the background.
+    """
+    shapes, clouds, count = list(shapes), [], 4 * POINT_COUNT
+    for index, (shape, is_object) in enumerate(zip(shapes, object_masks, strict=True)):
+        points, background, view = shape.points, np.empty((0, 3)), next(iter(shape.views), None)
+        if not view and shape.sensor is not None and len(points) >= POINT_COUNT // 100:
+            view = render_view(points, shape.sensor, estimate_spacing(points) or np.inf)
+            shapes[index] = replace(shape, views=(view,))
+        if is_object is not None:
+            points, background = points[is_object], sample_rows(points[~is_object], count)
+        elif view and view.mask is not None:
+            rng = np.random.default_rng(0)
+            is_sampled = rng.random(view.mask.shape, np.float32) < count / view.mask.size
+            pixel_mask = is_sampled & ~view.mask & (view.depths > 0)
+            background = rng.permutation(view.back_project(pixel_mask))
+        points = sample_rows(points, count).astype(float)
+        clouds.append(ViewCloud(points, background.astype(float), view))
     corrections = register_views(clouds, names)
     return list(map(transform_scan, shapes, corrections, strict=True)), corrections
 
@@ -70,29 +86,6 @@ def sample_mesh(shape: Shape) -> Shape:
     cloud = build_cloud(shape, np.asarray(points), shape.faces[faces, 0])
     normals = mesh.face_normals[faces].T.astype(np.float32)
     return replace(cloud, fields=cloud.fields | dict(zip(NORMAL_FIELDS, normals, strict=True)))
-
-
-def add_view(shape: Shape) -> Shape:
-    """Return a cloud that has a sensor with its rendered view, and any other `shape` as it is."""
-    if shape.views or shape.sensor is None or len(shape.points) < POINT_COUNT // 100:
-        return shape
-    spacing = estimate_spacing(shape.points) or np.inf
-    return replace(shape, views=(render_view(shape.points, shape.sensor, spacing),))
-
-
-def build_view_cloud(shape: Shape, is_object: Array | None) -> ViewCloud:
-    """Return samples of the points in and outside the (n,) mask `is_object`.
-
-    Without it, all points are the object's, and the background is what the view's mask excludes.
-    """
-    view, count, rng = next(iter(shape.views), None), 4 * POINT_COUNT, np.random.default_rng(0)
-    points, background = shape.points, np.empty((0, 3))
-    if is_object is not None:
-        points, background = points[is_object], sample_rows(points[~is_object], count)
-    elif view and view.mask is not None:
-        is_sampled = rng.random(view.mask.shape, np.float32) < count / view.mask.size
-        background = rng.permutation(view.back_project(is_sampled & ~view.mask & (view.depths > 0)))
-    return ViewCloud(sample_rows(points, count).astype(float), background.astype(float), view)
 
 
 def concatenate_scans(shapes: Sequence[Shape]) -> Shape:

@@ -11,9 +11,8 @@ from shapefill.errors import InputError
 from shapefill.geometry.shape import Shape
 from shapefill.io.atomic import atomic_write, validate_output_path
 from shapefill.io.files import write_shape
-from shapefill.scene.transaction import DirectoryTransaction, lock_directory
+from shapefill.scene.transaction import MANIFEST, STAGING, lock_directory, replace_files
 
-MANIFEST = "scene.json"
 MANIFEST_KEYS = {"support_plane", "objects", "left_out", "files"}  # identify it as shapefill's
 OUTPUT_NAME = re.compile(
     r"scene\.(json|xml|urdf|glb)|obstacles\.ply|objects\.xml|object-\d+\.(ply|urdf)"
@@ -35,12 +34,8 @@ def read_previous_outputs(directory: Path) -> set[str]:
 def validate_output_names(
     directory: Path, names: Iterable[str], inputs: Iterable[Path], overwrite: bool
 ) -> None:
-    """Raise InputError unless a run may write `names`, and any object's files, in `directory`.
-
-    A write that a killed process left unfinished is rolled back first.
-    """
+    """Raise InputError unless a run may write `names`, and any object's files, in `directory`."""
     with lock_directory(directory):
-        DirectoryTransaction(directory.resolve(), MANIFEST).recover()
         validate_ownership(directory, set(names), list(inputs), overwrite)
 
 
@@ -78,13 +73,11 @@ def write_scene_directory(
     `files` includes the manifest, which lists the others.
     """
     validate_output_names(directory, files, inputs, overwrite)
-    transaction = DirectoryTransaction(root := directory.resolve(), MANIFEST)
     with lock_directory(directory, create=True):
-        transaction.recover()
         validate_ownership(directory, set(files), inputs, overwrite)  # after any concurrent writer
-        previous = read_previous_outputs(root)
+        root = directory.resolve()
         try:
-            with transaction.replace_files(previous, files) as staging:
+            with replace_files(root, read_previous_outputs(root), files) as staging:
                 for name, content in files.items():
                     if isinstance(content, Shape):
                         write_shape(content, staging / name)
@@ -94,5 +87,4 @@ def write_scene_directory(
                     with suppress(OSError):  # the file is new, or the file system has no modes
                         shutil.copymode(root / name, staging / name)
         except InputError as error:
-            message = str(error).replace(str(transaction.staging), str(directory))
-            raise InputError(message) from error
+            raise InputError(str(error).replace(str(root / STAGING), str(directory))) from error

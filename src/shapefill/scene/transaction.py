@@ -1,82 +1,71 @@
-"""Replacement of several files in a directory, with rollback after an error or a killed process."""
+"""Replacement of several files in a directory, with rollback after an error or a killed process.
+
+The old files move to `BACKUP`, then the new ones out of `STAGING`. The manifest leaves first and
+arrives last, so it is never beside another run's files, and its arrival is the commit.
+"""
 
 import errno
 import json
 import os
 import shutil
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from shapefill.errors import InputError
 
+MANIFEST = "scene.json"
 TRANSACTION_DIRECTORY = ".shapefill-transaction"
+STAGING, BACKUP, JOURNAL = (Path(TRANSACTION_DIRECTORY, n) for n in ("new", "old", "journal.json"))
 
 
-class DirectoryTransaction:
-    """Moves the old files to `backup`, then the new ones out of `staging`.
-
-    The file `manifest` leaves first and arrives last, so it is never beside another run's files,
-    and its arrival is the commit. The caller holds `lock_directory`.
-    """
-
-    def __init__(self, directory: Path, manifest: str) -> None:
-        self.directory, self.manifest = directory, manifest
-        self.root = directory / TRANSACTION_DIRECTORY
-        self.staging, self.backup = self.root / "new", self.root / "old"
-        self.journal = self.root / "journal.json"
-
-    @contextmanager
-    def replace_files(
-        self, old_names: Collection[str], new_names: Collection[str]
-    ) -> Iterator[Path]:
-        """Yield the directory to write `new_names` in. They replace `old_names` on success."""
-        old, new = (sorted(n, key=self.manifest.__eq__) for n in (old_names, new_names))
-        self.root.mkdir()
-        try:
-            yield self.staging
-            (temporary := self.journal.with_suffix(".tmp")).write_text(json.dumps([old, new]))
-            temporary.rename(self.journal)
-            for name in reversed(old):
-                if (self.directory / name).exists():
-                    move_file(name, self.directory, self.backup)
-            for name in new:
-                move_file(name, self.staging, self.directory)
-        finally:
-            self.recover()
-
-    def recover(self) -> None:
-        """Roll back unless the transaction committed, then delete its files. It is idempotent."""
-        if not self.root.is_dir():
-            return
-        if self.journal.exists() and (self.staging / self.manifest).exists():
-            old, new = json.loads(self.journal.read_bytes())
-            for name in new:
-                if not (self.staging / name).exists() and (self.directory / name).exists():
-                    move_file(name, self.directory, self.staging)
-            for name in old:
-                if (self.backup / name).exists():
-                    move_file(name, self.backup, self.directory)
-            self.journal.unlink()
-        for subdirectory in self.root.glob("*/*/"):
-            with suppress(OSError):  # it is not empty
-                (self.directory / subdirectory.name).rmdir()
-        shutil.rmtree(self.root, ignore_errors=True)
+@contextmanager
+def replace_files(directory: Path, previous: Iterable[str], names: Iterable[str]) -> Iterator[Path]:
+    """Yield the directory to write `names` in. They replace `previous` on success."""
+    old, new = (sorted(group, key=MANIFEST.__eq__) for group in (previous, names))
+    (directory / TRANSACTION_DIRECTORY).mkdir()
+    try:
+        yield directory / STAGING
+        (temporary := directory / JOURNAL.with_suffix(".tmp")).write_text(json.dumps([old, new]))
+        temporary.rename(directory / JOURNAL)
+        for name in reversed(old):
+            if (directory / name).exists():
+                move_file(directory / name, directory / BACKUP / name)
+        for name in new:
+            move_file(directory / STAGING / name, directory / name)
+    finally:
+        recover_directory(directory)
 
 
-def move_file(name: str, source_directory: Path, target_directory: Path) -> None:
-    """Move the file with the relative `name`, or raise FileExistsError if its target exists."""
-    target = target_directory / name
+def recover_directory(directory: Path) -> None:
+    """Roll back unless the transaction committed, then delete its files. It is idempotent."""
+    staging, backup, journal = directory / STAGING, directory / BACKUP, directory / JOURNAL
+    if journal.exists() and (staging / MANIFEST).exists():
+        old, new = json.loads(journal.read_bytes())
+        for name in new:
+            if not (staging / name).exists() and (directory / name).exists():
+                move_file(directory / name, staging / name)
+        for name in old:
+            if (backup / name).exists():
+                move_file(backup / name, directory / name)
+        journal.unlink()
+    for subdirectory in journal.parent.glob("*/*/"):
+        with suppress(OSError):  # it is not empty
+            (directory / subdirectory.name).rmdir()
+    shutil.rmtree(journal.parent, ignore_errors=True)
+
+
+def move_file(source: Path, target: Path) -> None:
     if target.exists(follow_symlinks=False):
         raise FileExistsError(errno.EEXIST, "another program created it; move it", str(target))
     target.parent.mkdir(parents=True, exist_ok=True)
-    (source_directory / name).rename(target)
+    source.rename(target)
 
 
 @contextmanager
 def lock_directory(directory: Path, create: bool = False) -> Iterator[None]:
-    """Exclude other writers of `directory`, and convert an OSError to an InputError."""
+    """Exclude other writers, roll back a killed one, and convert an OSError to an InputError."""
     try:
         if create:
             directory.resolve().mkdir(parents=True, exist_ok=True)
@@ -88,6 +77,7 @@ def lock_directory(directory: Path, create: bool = False) -> Iterator[None]:
                     descriptor = os.open(directory.resolve(), os.O_RDONLY | os.O_DIRECTORY)
                     stack.callback(os.close, descriptor)
                     fcntl.flock(descriptor, fcntl.LOCK_EX)
+            recover_directory(directory.resolve())
             yield
     except OSError as error:
         path = error.filename if isinstance(error, FileExistsError) else directory

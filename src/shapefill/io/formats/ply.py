@@ -64,9 +64,8 @@ def read_ply(path: Path) -> Shape:
     triangles = triangulate_polygons(corners, lengths, shape.points)
     shape = replace(shape, faces=corners[triangles])
     paths = [path.parent / name for name in re.findall(TEXTURE_COMMENT, header)]
-    if len(triangles) and paths:
-        return apply_textures(shape, data.get("face", {}), triangles, paths)
-    return shape
+    is_textured = len(triangles) and paths
+    return apply_textures(shape, data.get("face", {}), triangles, paths) if is_textured else shape
 
 
 def parse_header(lines: list[str]) -> tuple[bool, list[Element]]:
@@ -126,7 +125,15 @@ def split_runs(data: bytes, element: Element, noun: str) -> tuple[list[Array], i
     """Return record arrays for the runs of rows with equal list lengths, and the bytes consumed."""
     runs, offset, remaining, window = [], 0, element.count, 64
     while remaining:
-        dtype = get_row_dtype(data, offset, element)
+        layout: list[tuple] = []  # of the row at `offset`; a list beyond the end of `data` is empty
+        for name, code in element.types.items():
+            if length_code := element.length_types.get(name):
+                start = offset + np.dtype(layout).itemsize
+                length = np.frombuffer(data[start : start + 8].ljust(8, b"\0"), length_code)[0]
+                layout += [(f"{name} length", length_code), (name, code, (int(length),))]
+            else:
+                layout.append((name, code))
+        dtype = np.dtype(layout)
         count = min(window, remaining, (len(data) - offset) // dtype.itemsize)
         validate_declared_count(element.count, noun, np.inf if count else 0)
         rows = np.frombuffer(data, dtype, count, offset)
@@ -136,19 +143,6 @@ def split_runs(data: bytes, element: Element, noun: str) -> tuple[list[Array], i
         runs.append(rows)
         offset, remaining, window = offset + rows.nbytes, remaining - len(rows), 8 * len(rows)
     return runs, offset
-
-
-def get_row_dtype(data: bytes, offset: int, element: Element) -> np.dtype:
-    """Return the type of the row at `offset`. A list beyond the end of `data` is empty."""
-    layout: list[tuple] = []
-    for name, code in element.types.items():
-        if length_code := element.length_types.get(name):
-            start = offset + np.dtype(layout).itemsize
-            length = np.frombuffer(data[start : start + 8].ljust(8, b"\0"), length_code)[0]
-            layout += [(f"{name} length", length_code), (name, code, (int(length),))]
-        else:
-            layout.append((name, code))
-    return np.dtype(layout)
 
 
 def write_ply(shape: Shape, path: Path) -> None:

@@ -1,7 +1,7 @@
 """Points as rows of text: XYZ, PTS, CSV and TXT. NumPy parses the rows that are regular."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
@@ -24,7 +24,6 @@ from shapefill.io.text_layout import TableLayout, find_layout, is_blank_or_comme
 
 HEAD_LINES = 200
 BLOCK_LINES = 4096
-
 SUBDIVISION = 8  # an irregular block is split into this many, down to this many lines
 MAX_CELL_LINES = 1000
 OPEN_QUOTE = re.compile(r'(?:^|[,;\t|])\s*"(?:[^"]|"")*$')
@@ -42,7 +41,13 @@ def read_text(path: Path) -> Shape:
             return Shape(np.empty((0, 3)))
         layout = find_layout(["\n" if line.startswith("# CRS") else line for line in head])
         titles, rows = head[: layout.start], head[layout.start :]
-        validate_no_split_decimals("".join(rows), layout)
+        # Decimal commas between commas would read as twice as many integers.
+        fragment = re.search(r"(?<![^,\n])(-0|0\d+)(?![^,\n])", text := "".join(rows))
+        if fragment and layout.separator == "," and not (layout.names or re.search('[."]', text)):
+            raise InputError(
+                f"{fragment[0]!r} looks like half of a number with a decimal comma: "
+                "separate the columns with semicolons"
+            )
         counts = [int(line) for line in titles if is_pts and line.strip().isdigit()]
         parser = RowParser(layout, counts if is_pts else None)
         blocks, line_count = [parser.parse_cells(rows, layout.start + 1)], len(head)
@@ -50,7 +55,7 @@ def read_text(path: Path) -> Shape:
             blocks += parser.parse_block(rows, line_count + 1)
             validate_limit(line_count := line_count + len(rows), "lines")
     parser.validate_notation()
-    columns = dict(zip(layout.numeric, map(concatenate_blocks, zip(*blocks)), strict=True))  # noqa: B905
+    columns = {k: concatenate_blocks([b[i] for b in blocks]) for i, k in enumerate(layout.numeric)}
     validate_declared_count(sum(counts), "points", len(columns[layout.axes[0]]))
     if layout.names is None:
         named = name_columns(list(columns.values()), intensity_first=is_pts)
@@ -60,16 +65,6 @@ def read_text(path: Path) -> Shape:
             if not np.isnan(column).all():
                 named[create_unique_name(layout.names[k], named)] = column
     return apply_tags(build_shape(named), "".join(titles))
-
-
-def validate_no_split_decimals(rows: str, layout: TableLayout) -> None:
-    """Decimal commas between commas would read as twice as many integers."""
-    fragment = re.search(r"(?<![^,\n])(-0|0\d+)(?![^,\n])", rows)
-    if fragment and layout.separator == "," and not layout.names and not re.search(r'[."]', rows):
-        raise InputError(
-            f"{fragment[0]!r} looks like half of a number with a decimal comma: "
-            "separate the columns with semicolons"
-        )
 
 
 def write_xyz(shape: Shape, path: Path) -> None:
@@ -138,9 +133,8 @@ class RowParser:
             if is_blank_or_comment(line) or cells == layout.names:  # concatenated files repeat it
                 continue
             if len(cells) <= max(layout.axes if layout.names else layout.numeric):
-                raise InputError(
-                    f"line {number} is truncated or not a point: {line.strip()[:60]!r}"
-                )
+                excerpt = line.strip()[:60]
+                raise InputError(f"line {number} is truncated or not a point: {excerpt!r}")
             if not layout.has_list and any(map(text_layout.is_number, cells[width:])):
                 raise InputError(
                     f"line {number} has {len(cells)} values, not {width}: name every column, "
@@ -189,9 +183,8 @@ def load_columns(lines: list[str], separator: str | None, indices: list[int]) ->
     return columns
 
 
-def concatenate_blocks(blocks: Iterable[Array]) -> Array:
+def concatenate_blocks(blocks: list[Array]) -> Array:
     """Concatenate the parts of one column, as 64-bit integers if one part is and all can be."""
-    blocks = list(blocks)
     kinds = {block.dtype.kind for block in blocks}
     if kinds == {"f"} or any(np.any(block % 1 > 0) for block in blocks):
         return np.concatenate(blocks)

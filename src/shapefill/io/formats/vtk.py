@@ -59,21 +59,17 @@ def read_vtk(path: Path) -> Shape:
 
 
 def read_vtp(path: Path) -> Shape:
-    validate_xml(path.read_bytes())
-    data = run_reader(vtkXMLPolyDataReader(file_name=str(path)))
-    space, crs = (data.GetFieldData().GetAbstractArray(key) for key in ("SPACE", "CRS"))
-    shape = apply_tags(convert_dataset(data), f"SPACE={space.GetValue(0)}" if space else "")
-    return replace(shape, crs=crs.GetValue(0) if crs else None)
-
-
-def validate_xml(content: bytes) -> None:
-    """VTK can abort the process on truncated appended data, and reads past zeroed text."""
-    for count in re.findall(XML_COUNTS, content):
+    for count in re.findall(XML_COUNTS, content := path.read_bytes()):
         validate_declared_count(int(count), "points or cells", len(content) * MAX_DEFLATE_RATIO)
+    # VTK can abort the process on truncated appended data, and reads past zeroed text.
     if content.rfind(b"</VTKFile") < 0:
         raise InputError("truncated, or not VTK's XML: it has no closing </VTKFile>")
     if b"\0" in content and not re.search(rb"encoding\s*=\s*.raw", content):
         raise InputError("damaged: it has zero bytes in its text")
+    data = run_reader(vtkXMLPolyDataReader(file_name=str(path)))
+    space, crs = (data.GetFieldData().GetAbstractArray(key) for key in ("SPACE", "CRS"))
+    shape = apply_tags(convert_dataset(data), f"SPACE={space.GetValue(0)}" if space else "")
+    return replace(shape, crs=crs.GetValue(0) if crs else None)
 
 
 def convert_dataset(data: Any) -> Shape:
