@@ -9,7 +9,6 @@ from shapefill.geometry.arrays import Array, Points
 from shapefill.registration.histograms import BIN_COUNT, compute_histograms
 
 MAX_VALIDATION_COUNT = 64
-QUARTER_ROTATION = np.array([[0, -1, 0], [1, 0, 0], [0, 0, 1]], dtype=np.float32)
 
 
 def compute_descriptors(clouds: list[Points]) -> Array:
@@ -22,12 +21,6 @@ def compute_neighbor_distances(queries: Array, descriptors: Array) -> Array:
     similarities = queries.reshape(len(queries), -1) @ descriptors.reshape(len(descriptors), -1).T
     np.fill_diagonal(similarities, 0)
     return np.sqrt(np.maximum(2 - 2 * similarities.max(axis=1), 0))
-
-
-def compute_rarity_weights(descriptors: Array) -> Array:
-    """Return a sampling weight for each shape, which is low for near duplicates."""
-    distances = compute_neighbor_distances(descriptors, descriptors)
-    return np.square(np.clip(distances, *np.quantile(distances, [0.1, 0.85])) + 0.05)
 
 
 def matches_distribution(transformed: Array, descriptors: Array) -> bool:
@@ -49,9 +42,3 @@ def split_train_validation(clouds: list[Points], weights: Array, seed: int) -> t
     rng = np.random.default_rng(seed)
     validation = rng.choice(len(clouds), count, replace=False, p=weights / weights.sum())
     return np.setdiff1d(np.arange(len(clouds)), validation), validation
-
-
-def compute_extent(clouds: list[Points]) -> list[float]:
-    """Return the half extents of a box around nearly every cloud, with a margin for pose error."""
-    half_extents = np.quantile([np.abs(cloud).max(axis=0) for cloud in clouds], 0.98, axis=0)
-    return [round(float(value), 3) for value in 1.05 * half_extents + 0.06]

@@ -7,9 +7,8 @@ from point_clouds import sample_rectangle
 from shapefill.completion.assembly import SurfaceEstimate, fill_missing_surface
 from shapefill.geometry.distances import compute_nearest_distances
 from shapefill.geometry.transforms import build_similarity
+from shapefill.priors.points.inference.conditional import compute_pose_cost
 from shapefill.priors.points.inference.ensemble import SampleEnsemble
-from shapefill.priors.points.inference.pose import compute_pose_cost
-from shapefill.priors.points.inference.refinement import refine_points
 from shapefill.priors.points.model.density import Density
 from shapefill.priors.points.model.grid import splat_points
 from shapefill.registration.search import PoseHypothesis
@@ -41,7 +40,7 @@ def test_refinement_covers_a_part_absent_from_the_samples_and_keeps_the_rest_pla
     ensemble = SampleEnsemble(np.stack([sample_rectangle(rng, 1500) for _ in range(4)]))
     observed, generated = np.split(sample_rectangle(rng, count), 2)
     targets = np.concatenate([sample_rectangle(rng, 7600), wheel])
-    refined = refine_points(observed, generated, ensemble, targets)
+    refined = ensemble.refine_points(observed, generated, targets)
     assert refined.shape == generated.shape
     before, after = (compute_nearest_distances(wheel, cloud) for cloud in (generated, refined))
     assert after.mean() < 0.5 * before.mean()

@@ -3,18 +3,27 @@
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
+import numpy as np
+
+from shapefill.completion.assembly import SurfaceEstimate, assemble_cloud
 from shapefill.completion.preprocessing import PreprocessedScan
 from shapefill.completion.result import Completion
 from shapefill.errors import InputError, NoFit
 from shapefill.geometry.shape import Shape
+from shapefill.geometry.transforms import transform_points
 from shapefill.priors.base import PriorBackend
+from shapefill.priors.networks import get_network
 from shapefill.priors.points import categories
 from shapefill.priors.points.config import PointsPrior
-from shapefill.priors.points.inference.completion import complete_object, generate_clouds
+from shapefill.priors.points.inference.conditional import run_conditional_method
 from shapefill.priors.points.inference.posterior import Posterior
 from shapefill.priors.points.inference.registration import Registration, register_object
+from shapefill.priors.points.inference.zero_shot import run_nsds
+from shapefill.priors.points.model.denoiser import PointDenoiser
+from shapefill.priors.points.model.sampling import sample_point_clouds
 from shapefill.progress import Progress
 
+GENERATED_POINT_COUNT, GENERATION_STEP_COUNT, GENERATION_BATCH_SIZE = 2048, 32, 8
 LOG_ODDS_CACHE = WeakKeyDictionary[PreprocessedScan, dict[str, float]]()
 
 
@@ -43,7 +52,7 @@ class PointsBackend(PriorBackend):
 
     def run_inference(self, scan: PreprocessedScan) -> tuple[Completion, Posterior]:
         """Return the completion of `scan` and its posterior, which calibration also needs."""
-        options = scan.options
+        options, rng = scan.options, np.random.default_rng(scan.options.seed)
         options.progress("registering", 0.1)
         if not options.force and (reason := self.find_rejection_reason(scan)):
             raise NoFit(
@@ -52,12 +61,31 @@ class PointsBackend(PriorBackend):
             )
         registration = self.get_registration(scan)
         fit = registration.compute_fit(self.get_log_odds(scan))
-        return complete_object(scan, registration, fit)
+        network = get_network(self.prior, PointDenoiser, options.device)
+        run_method = run_conditional_method if options.method == "auto" else run_nsds
+        (best, *samples), posterior = run_method(registration, network, rng)
+
+        def build_completion(surface: SurfaceEstimate, samples: list[Completion]) -> Completion:
+            pose, observed = posterior.scan.pose, posterior.calibration.observed
+            cloud = assemble_cloud(scan, surface, pose, observed, posterior.predict_uncertainty)
+            points = transform_points(pose, surface.points)
+            return Completion(cloud, pose, fit, samples, surface_points=points)
+
+        return build_completion(best, [build_completion(other, []) for other in samples]), posterior
 
     def generate_shapes(
         self, count: int, seed: int, device: str, progress: Progress
     ) -> list[Shape]:
-        return generate_clouds(self.prior, count, seed, device, progress)
+        network = get_network(self.prior, PointDenoiser, device)
+        rng, shapes = np.random.default_rng(seed), list[Shape]()
+        for start in range(0, count, GENERATION_BATCH_SIZE):
+            progress("generating", start / count)
+            batch_size = min(GENERATION_BATCH_SIZE, count - start)
+            sizes = (batch_size, GENERATED_POINT_COUNT, GENERATION_STEP_COUNT)
+            clouds = sample_point_clouds(network, None, *sizes, rng)
+            clouds = transform_points(self.prior.metadata.training_frame, clouds)
+            shapes += map(Shape, clouds.astype(np.float32))
+        return shapes
 
     def get_registration(self, scan: PreprocessedScan) -> Registration:
         """Return the registration of `scan`, which scoring and completion share."""
@@ -67,9 +95,12 @@ class PointsBackend(PriorBackend):
 
     def find_rejection_reason(self, scan: PreprocessedScan) -> str | None:
         """Return why the prior does not explain `scan`, or None if it does."""
-        hints = scan.cloud_without_inferred_up.hints
-        mismatch = categories.describe_category_mismatch(self.get_log_odds(scan), hints)
-        return mismatch or self.get_registration(scan).describe_failure()
+        hints, log_odds = scan.cloud_without_inferred_up.hints, self.get_log_odds(scan)
+        hint = "pose" if hints.initial_pose is not None else "up" if hints.upright else "no hint"
+        if log_odds is not None and log_odds < categories.REJECTION_LOG_ODDS[hint]:
+            advice = " (if it is, `up` makes the test more reliable)" if hint == "no hint" else ""
+            return f"its shape is not of that category{advice}"
+        return self.get_registration(scan).describe_failure()
 
     def get_log_odds(self, scan: PreprocessedScan) -> float | None:
         """Return the log odds of the prior's category, or None if it has none."""

@@ -18,7 +18,7 @@ from shapefill.geometry.sampling import upsample_points
 from shapefill.geometry.shape import Shape
 from shapefill.geometry.transforms import get_scale, transform_points
 from shapefill.priors.points.backend import PointsBackend
-from shapefill.priors.points.config import PointsMetadata, PointsPrior, UncertaintyCalibration
+from shapefill.priors.points.config import PointsPrior, UncertaintyCalibration
 from shapefill.priors.points.training.templates import build_templates
 from shapefill.priors.trials import iterate_trials
 from shapefill.simulation.objects import simulate_object_scan
@@ -74,7 +74,18 @@ def calibrate_prior(
     }
     quality = {key: round(float(np.mean(values)), 2) for key, values in distances.items()}
     card = {"quality": quality | {"held_back_scans": len(aligned)}}
-    metadata = fit_metadata(prior.metadata, aligned, posed, lidar)
+    # LiDAR trials calibrate the uncertainty of sparse scans, but would inflate the rejection limit.
+    errors = np.array([trial.registration_error for trial in aligned + posed])
+    # Few trials estimate the tail poorly, so they get a wider margin.
+    max_error = np.quantile(errors, 0.99) * (ERROR_LIMIT_MARGIN + 4 / len(errors))
+    observed = np.quantile(np.concatenate([trial.observed_errors for trial in posed]), COVERAGE)
+    weights = fit_regression_weights(aligned), fit_regression_weights(posed + lidar)
+    metadata = structs.replace(
+        prior.metadata,
+        typical_error=round(float(np.quantile(errors, 0.75)), 4),
+        max_error=round(float(max_error), 4),
+        uncertainty=UncertaintyCalibration(*weights, round(float(observed), 4)),
+    )
     return replace(prior, metadata=metadata, card=card)
 
 
@@ -103,31 +114,6 @@ def run_trial(
     )
 
 
-def fit_metadata(
-    metadata: PointsMetadata, aligned: list[Trial], posed: list[Trial], lidar: list[Trial]
-) -> PointsMetadata:
-    """Return `metadata` with the calibrated fields.
-
-    LiDAR trials calibrate the uncertainty of sparse scans, but would inflate the rejection limit.
-    """
-    errors = np.array([trial.registration_error for trial in aligned + posed])
-    observed_errors = np.concatenate([trial.observed_errors for trial in posed])
-    # Few trials estimate the tail poorly, so they get a wider margin.
-    max_error = np.quantile(errors, 0.99) * (ERROR_LIMIT_MARGIN + 4 / len(errors))
-    return structs.replace(
-        metadata,
-        typical_error=round(float(np.quantile(errors, 0.75)), 4),
-        max_error=round(float(max_error), 4),
-        uncertainty=UncertaintyCalibration(
-            aligned=fit_regression_weights(aligned),
-            posed=fit_regression_weights(posed + lidar),
-            observed=round(float(np.quantile(observed_errors, COVERAGE)), 4),
-        ),
-    )
-
-
 def fit_regression_weights(trials: list[Trial]) -> list[float]:
-    return fit_uncertainty(
-        np.concatenate([trial.features[::4] for trial in trials]),
-        np.concatenate([trial.generated_errors[::4] for trial in trials]),
-    )
+    features = np.concatenate([trial.features[::4] for trial in trials])
+    return fit_uncertainty(features, np.concatenate([t.generated_errors[::4] for t in trials]))

@@ -16,7 +16,6 @@ from shapefill.geometry.arrays import Array, Points
 from shapefill.geometry.sampling import downsample_by_voxel
 from shapefill.geometry.triangles import normalize_vectors
 from shapefill.priors.points.config import PointsPrior
-from shapefill.registration.search import RegistrationHints
 
 CLASSES = ("airplane", "car", "chair", "table", "other")
 WEIGHTS_FILE = files("shapefill.priors") / "shipped/category-classifier.npz"
@@ -91,15 +90,6 @@ def compute_log_odds(logits: Array) -> Array:
     return logits[:, :-1] - logsumexp(logits[:, None], axis=2, b=is_competitor)
 
 
-def describe_category_mismatch(log_odds: float | None, hints: RegistrationHints) -> str | None:
-    """Return why the classifier's `log_odds`, if any, rule out the prior's category, or None."""
-    hint = "pose" if hints.initial_pose is not None else "up" if hints.upright else "no hint"
-    if log_odds is None or log_odds >= REJECTION_LOG_ODDS[hint]:
-        return None
-    advice = " (if it is, `up` makes the test more reliable)" if hint == "no hint" else ""
-    return f"its shape is not of that category{advice}"
-
-
 class Features(NamedTuple):
     """The features of b scans, each in k frames."""
 
@@ -114,11 +104,7 @@ def sample_oriented_points(points: Points) -> Array:
     The (n, 3) `points` are in random order, with mean 0 and RMS radius 1. A sparse scan's repeat.
     """
     points = points[downsample_by_voxel(points, VOXEL_SIZE)[:POINT_COUNT]].astype(np.float32)
-    return np.resize(np.hstack([points, estimate_normals(points)]), (POINT_COUNT, 6))
-
-
-def estimate_normals(points: Points) -> Array:
-    """Return (n, 3) unsigned normals. For so few points, a dense kernel is faster than a tree."""
+    # For so few points, a dense kernel finds the neighborhoods faster than a tree.
     kernel = cdist(points, points, "sqeuclidean").astype(np.float32)
     rank = min(NEIGHBOR_COUNT, len(points) - 1)
     squared_radius = np.median(np.sort(kernel[:32], axis=1)[:, rank]) + 1e-4
@@ -129,7 +115,8 @@ def estimate_normals(points: Points) -> Array:
     covariances = moments[:, :3, :3] - moments[:, :3, 3:] * moments[:, 3:, :3]
     # A point with too few neighbors takes the normal of the whole scan.
     covariances += 1e-4 * (points.T @ points / len(points) + 0.01 * np.eye(3))
-    return np.linalg.eigh(covariances)[1][..., 0]
+    normals = np.linalg.eigh(covariances)[1][..., 0]
+    return np.resize(np.hstack([points, normals]), (POINT_COUNT, 6))
 
 
 def compute_features(scans: Array, ups: Array, frame_count: int) -> Features:

@@ -6,6 +6,7 @@ from scipy.spatial import KDTree
 from shapefill.completion.assembly import MIN_SCAN_DISTANCE
 from shapefill.geometry.arrays import Array, Points
 from shapefill.geometry.distances import compute_nearest_distances
+from shapefill.geometry.sampling import downsample_jointly
 
 # Lengths are in object radii.
 MERGE_DISTANCE = 0.04  # points of other samples this near the medoid are added to it
@@ -16,6 +17,8 @@ SUPPORT_DISTANCE = 0.07  # a sample supports the points this near to it
 MIN_SYMMETRIC_FRACTION = 0.8  # a mirror image with this supported fraction is used entirely
 VOTING_POINT_COUNT = 400  # per sample
 MAX_MERGED_POINTS = 3000
+CONTROL_POINT_COUNT = 2200  # about the density grid's resolution; other points are interpolated
+INTERPOLATION_NEIGHBOR_COUNT, LLOYD_STEP_COUNT = 4, 4
 
 
 class SampleEnsemble:
@@ -34,19 +37,14 @@ class SampleEnsemble:
         """Return the (m,) RMS distances from (m, 3) `points` to the samples."""
         return np.sqrt(np.square(self.find_nearest(points) - points).sum(axis=2).mean(axis=0))
 
-    def find_medoid(self) -> int:
-        """Return the index of the sample with the lowest Chamfer distance to the others."""
-        distances = np.array(
-            [np.square(tree.query(self.clouds[:, :192])[0]).mean(axis=1) for tree in self.trees]
-        )
-        return int((distances + distances.T).sum(axis=1).argmin())
-
     def compute_consensus(self) -> Points:
         """Return the medoid, with each point mean-shifted towards the nearby samples.
 
         The union of the samples would score about as well, but has every leg of every sample.
         """
-        medoid = self.find_medoid()
+        queries = self.clouds[:, :192]
+        errors = np.array([np.square(tree.query(queries)[0]).mean(axis=1) for tree in self.trees])
+        medoid = (errors + errors.T).sum(axis=1).argmin()  # by the Chamfer distance
         others = np.delete(self.clouds, medoid, axis=0).swapaxes(0, 1).reshape(-1, 3)
         others = others[:MAX_MERGED_POINTS]
         distances = self.trees[medoid].query(others, distance_upper_bound=MERGE_DISTANCE)[0]
@@ -81,3 +79,28 @@ class SampleEnsemble:
             surface = np.concatenate([image, remainder])
             covered = np.concatenate([covered, image])
         return surface
+
+    def refine_points(self, observed: Points, generated: Points, targets: Points) -> Points:
+        """Return (n, 3) `generated`, moved towards the lowest expected Chamfer distance.
+
+        Samples lose low-density parts, such as wheels, that the predicted density retains. So its
+        points, `targets`, determine what must be covered, and the samples where a point may lie.
+        """
+        observed = observed[:: 1 + len(observed) // (2 * CONTROL_POINT_COUNT)]
+        indices = np.arange(0, len(generated), 1 + len(generated) // (2 * CONTROL_POINT_COUNT))
+        fixed, chosen = downsample_jointly(observed, generated[indices], CONTROL_POINT_COUNT)
+        if not len(chosen) or not len(targets):
+            return generated
+        controls = initial = generated[indices[chosen]]
+        for _ in range(LLOYD_STEP_COUNT):
+            sites = np.concatenate([controls, observed[fixed]])
+            site_indices = KDTree(sites, balanced_tree=False).query(targets)[1]
+            totals = np.zeros((len(sites), 4))
+            np.add.at(totals, site_indices, np.column_stack([targets, np.ones(len(targets))]))
+            sums, weights = np.hsplit(totals[: len(controls)] * (len(sites) / len(targets)), [3])
+            controls = (sums + self.find_nearest(controls).mean(axis=0)) / (weights + 1)
+        neighbor_count = min(INTERPOLATION_NEIGHBOR_COUNT, len(controls))
+        neighbors = KDTree(initial).query(generated, range(1, 1 + neighbor_count))[1]
+        refined = generated + (controls - initial)[neighbors].mean(axis=1)
+        refined[indices[chosen]] = controls
+        return refined

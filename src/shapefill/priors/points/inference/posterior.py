@@ -15,12 +15,11 @@ from shapefill.geometry.transforms import get_scale, transform_points
 from shapefill.geometry.views import compute_clearance
 from shapefill.priors.points.config import UncertaintyCalibration
 from shapefill.priors.points.inference.ensemble import SampleEnsemble
-from shapefill.priors.points.inference.refinement import refine_points
 from shapefill.priors.points.model.density import Density
-from shapefill.priors.points.model.sampling import CONDITIONING_POINT_COUNT
 from shapefill.simulation.visibility import mask_ray_free_space
 
 UNCERTAINTY_FEATURE_COUNT = 7
+CONDITIONING_POINT_COUNT = 2048
 TARGET_POINT_COUNT, TARGET_SHARPNESS = 8192, 1.1
 FREE_SPACE_MARGIN = 0.03  # in object radii
 MAX_ALIGNED_RADIUS = 1.25  # of 90% of a scan with `pose='aligned'`
@@ -33,9 +32,8 @@ class PosedScan:
         self.cloud, self.to_prior, self.is_aligned = cloud, to_prior, is_aligned
         self.pose = np.eye(4) if is_aligned else np.linalg.inv(to_prior @ cloud.frame)
         self.points = transform_points(to_prior, cloud.points)
-        self.conditioning_points = transform_points(
-            to_prior, cloud.uniform_points[:CONDITIONING_POINT_COUNT]
-        )
+        uniform_points = cloud.uniform_points[:CONDITIONING_POINT_COUNT]
+        self.conditioning_points = transform_points(to_prior, uniform_points)
         radius = np.quantile(np.linalg.norm(self.conditioning_points, axis=1), 0.9)
         if is_aligned and radius > MAX_ALIGNED_RADIUS:
             raise InputError(
@@ -98,7 +96,7 @@ class Posterior:
         targets = scan.carve_free_space(targets)
 
         def refine_generated(observed: Points, generated: Points) -> Points:
-            refined = refine_points(observed, generated, self.ensemble, targets)
+            refined = self.ensemble.refine_points(observed, generated, targets)
             return np.where(scan.mask_free_space(refined)[:, None], generated, refined)
 
         return SurfaceEstimate(scan.carve_free_space(surface), refine_generated)

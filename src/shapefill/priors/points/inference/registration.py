@@ -8,7 +8,6 @@ from scipy.special import expit
 
 from shapefill.completion.options import Options
 from shapefill.completion.preprocessing import NormalizedCloud, PreprocessedScan
-from shapefill.geometry.arrays import Points
 from shapefill.priors.points.config import PointsPrior
 from shapefill.registration.search import PartialViewTemplates, PoseHypothesis, register_scan
 
@@ -22,7 +21,8 @@ class Registration(NamedTuple):
     """The best poses of one prior for one scan."""
 
     prior: PointsPrior
-    options: Options  # from `resolve_pose`
+    options: Options  # the scan's, unless `pose='aligned'` is only an initial pose
+    templates: PartialViewTemplates
     cloud: NormalizedCloud
     hypotheses: list[PoseHypothesis]  # lowest error first, in the frame of `cloud`
 
@@ -33,7 +33,10 @@ class Registration(NamedTuple):
     def describe_failure(self) -> str | None:
         """Return why the prior does not explain the registered scan, or None if it does."""
         error, limit = self.error, self.prior.metadata.max_error
-        if compute_sphere_error(self.cloud.uniform_points) < min(MAX_SPHERE_ERROR, error / 3):
+        points = self.cloud.uniform_points
+        design_matrix = np.column_stack([2 * points, np.ones(len(points))])  # of a sphere fit
+        center = np.linalg.lstsq(design_matrix, np.square(points).sum(axis=1))[0][:3]
+        if np.linalg.norm(points - center, axis=1).std() < min(MAX_SPHERE_ERROR, error / 3):
             return "it is only a sphere, with no feature that identifies an object"
         if error > limit:
             return f"its registration error is {error:.1%} of its size; the limit is {limit:.1%}"
@@ -51,38 +54,19 @@ class Registration(NamedTuple):
         return self.hypotheses[0].inlier_fraction * float(expit(margin))
 
 
-def compute_sphere_error(scan: Points) -> float:
-    """Return the RMS distance of a centered (n, 3) `scan` from the best sphere."""
-    design_matrix = np.column_stack([2 * scan, np.ones(len(scan))])
-    center = np.linalg.lstsq(design_matrix, np.square(scan).sum(axis=1))[0][:3]
-    return float(np.linalg.norm(scan - center, axis=1).std())
-
-
-def resolve_pose(prior: PointsPrior, options: Options) -> Options:
-    """Return `options`, with `pose='aligned'` as an initial pose unless it fixes the frame.
-
-    Training files can share their axes without sharing each shape's center and size.
-    """
-    frame = prior.metadata.training_frame
-    if options.aligned and not np.allclose(frame, np.eye(4), atol=0.02):
-        return replace(options, pose=frame, up=frame[:3, 2])
-    return options
-
-
-def get_templates(prior: PointsPrior) -> PartialViewTemplates:
-    """Return the prior's cached templates."""
-    if PartialViewTemplates not in prior.cache:
-        prior.cache[PartialViewTemplates] = PartialViewTemplates(prior.arrays)
-    return prior.cache[PartialViewTemplates]
-
-
 def register_object(scan: PreprocessedScan, prior: PointsPrior) -> Registration:
     """Return the registration of `scan`, with an inferred up only if that fits about as well."""
-    options = resolve_pose(prior, scan.options)
+    if PartialViewTemplates not in prior.cache:
+        prior.cache[PartialViewTemplates] = PartialViewTemplates(prior.arrays)
+    options, templates = scan.options, prior.cache[PartialViewTemplates]
+    # Training files can share their axes without sharing each shape's center and size.
+    frame = prior.metadata.training_frame
+    if options.aligned and not np.allclose(frame, np.eye(4), atol=0.02):
+        options = replace(options, pose=frame, up=frame[:3, 2])
 
     def register_cloud(cloud: NormalizedCloud) -> Registration:
-        hypotheses = register_scan(cloud.uniform_points, get_templates(prior), cloud.hints)
-        return Registration(prior, options, cloud, hypotheses)
+        hypotheses = register_scan(cloud.uniform_points, templates, cloud.hints)
+        return Registration(prior, options, templates, cloud, hypotheses)
 
     cloud = scan.cloud if options is scan.options else scan.normalize(options)
     registration = register_cloud(cloud)

@@ -46,12 +46,19 @@ def run_nsds(
     points = scan.conditioning_points
     symmetries = metadata.symmetries if settings.mirror else np.empty((0, 3))
     images = scan.carve_free_space((symmetries[:, None] * points).reshape(-1, 3))
-    guide_points = select_guide_points(np.concatenate([points, images]), settings, rng)
+    guide = np.concatenate([points, images])  # the paper's y, with fewer than `settings.points`
+    if settings.scan_fraction is None:
+        guide = rng.permutation(guide)[: settings.points // 2]
+    else:
+        count = max(int(settings.scan_fraction * settings.points), 1)
+        guide = guide[downsample_by_voxel(guide, MIN_SCAN_DISTANCE)]
+        guide = np.resize(rng.permutation(guide[downsample_evenly(guide, count)]), (count, 3))
+
     denoiser, device, count = network, network.device, settings.runs + options.samples
     if settings.denoiser:
         denoiser = import_torch("`Nsds.denoiser`").inference_mode()(settings.denoiser)
         device = select_torch_device(options.device)
-    guide = to_device(guide_points, device)
+    guide = to_device(guide, device)
     clouds = sample_nsds(denoiser, guide, rng, settings, count, SIGMA_DATA, options.progress)
     runs, samples = np.split(to_numpy(clouds), [settings.runs])
     extent = np.array(network.extent, np.float32)
@@ -63,12 +70,3 @@ def run_nsds(
         return [SurfaceEstimate(points) for points in (*runs, *samples)], posterior
     others = [SurfaceEstimate(scan.carve_free_space(points)) for points in samples]
     return [posterior.estimate_surface(rng), *others], posterior
-
-
-def select_guide_points(observed: Points, settings: Nsds, rng: Generator) -> Points:
-    """Return the paper's y: (d, 3) of the (n, 3) `observed` points, with d < `settings.points`."""
-    if settings.scan_fraction is None:
-        return rng.permutation(observed)[: settings.points // 2]
-    count = max(int(settings.scan_fraction * settings.points), 1)
-    distinct = observed[downsample_by_voxel(observed, MIN_SCAN_DISTANCE)]
-    return np.resize(rng.permutation(distinct[downsample_evenly(distinct, count)]), (count, 3))

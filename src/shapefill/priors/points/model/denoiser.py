@@ -52,14 +52,6 @@ def embed_sigma(sigma: DeviceArray) -> DeviceArray:
     return embed_level((get_namespace(sigma.device).log(sigma)[:, None] + 1.5) / 3)
 
 
-def compute_moment_features(points: DeviceArray, sigma: DeviceArray) -> list[DeviceArray]:
-    """Return estimates of the clean cloud's mean and variance, the only signal at high σ."""
-    count, noise = points.shape[1], sigma[:, None] ** 2
-    mean = points.mean(1) / (0.1**2 + noise / count) ** 0.5
-    excess = get_namespace(points.device).var(points, axis=1) - noise - SIGMA_DATA**2
-    return [mean, excess / (0.07**2 + 2 * noise**2 / count) ** 0.5]
-
-
 @dataclass(eq=False)
 class PointDenoiser(Network):
     """Estimates clean points from x + σε, for shapes inside the box [-extent, extent]."""
@@ -70,10 +62,8 @@ class PointDenoiser(Network):
     point_width: int
 
     def specify_weights(self) -> Specs:
-        conditions, sizes = (
-            NOISE_FEATURE_COUNT + 9,
-            (self.widths, self.blocks, [GRID_SIZE // 2] * 3),
-        )
+        conditions = NOISE_FEATURE_COUNT + 9
+        sizes = self.widths, self.blocks, [GRID_SIZE // 2] * 3
         widths = FEATURE_COUNT + conditions, self.point_width, self.point_width, 6
         unet = specify_unet(32, 8 + FEATURE_COUNT, conditions, *sizes)
         return {"unet": unet, "refine": specify_mlp(*widths, output_gain=0)}
@@ -101,7 +91,11 @@ class PointDenoiser(Network):
         cells = rearrange(grids, "c b (x i) (y j) (z k) -> b x y z (c i j k)", i=2, j=2, k=2)
         has_scan = xp.sign(xp.max(scan, axis=(1, 2, 3)))
         flags = is_pose_estimated, has_scan, xp.full_like(sigma, math.log2(count / 1024))
-        conditions = [embed_sigma(sigma), *compute_moment_features(points, sigma)]
+        # Estimates of the clean cloud's mean and variance are the only signal at high σ.
+        noise = sigma[:, None] ** 2
+        mean = points.mean(1) / (0.1**2 + noise / count) ** 0.5
+        excess = xp.var(points, axis=1) - noise - SIGMA_DATA**2
+        conditions = [embed_sigma(sigma), mean, excess / (0.07**2 + 2 * noise**2 / count) ** 0.5]
         conditions.append(xp.stack(xp.broadcast_arrays(*flags), axis=1))
         with autocast(self.device):
             output = run_unet(cells, self.weights["unet"], xp.concat(conditions, axis=1))

@@ -47,8 +47,7 @@ class Density:
     def sample_points(self, count: int, rng: Generator, sharpness: float = 1.0) -> Points:
         """Return (count, 3) shuffled stratified samples of density ** `sharpness`."""
         cumulative = np.cumsum(self.deconvolved_grid**sharpness, dtype=float)
-        indices = np.searchsorted(
-            cumulative, (rng.permutation(count) + 0.5) * cumulative[-1] / count
-        )
+        levels = (rng.permutation(count) + 0.5) * cumulative[-1] / count
+        indices = np.searchsorted(cumulative, levels)
         cells = np.column_stack(np.unravel_index(indices, self.grid.shape)) + rng.random((count, 3))
         return (cells * (2 / len(self.grid)) - 1) * self.extent

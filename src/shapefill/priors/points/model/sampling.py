@@ -8,12 +8,7 @@ from numpy.random import Generator
 from shapefill.diffusion.solver import build_karras_sigmas, sample_dpmpp_2m
 from shapefill.geometry.arrays import Array, Points
 from shapefill.models.devices import DeviceArray, to_device, to_numpy
-from shapefill.priors.points.model.denoiser import (
-    SIGMA_DATA,
-    DensityPrediction,
-    GridConditioning,
-    PointDenoiser,
-)
+from shapefill.priors.points.model.denoiser import SIGMA_DATA, GridConditioning, PointDenoiser
 from shapefill.priors.points.model.density import Density
 from shapefill.priors.points.model.grid import compute_log_softmax
 
@@ -28,7 +23,6 @@ SHARPENING_SIGMA, SHARPNESS = 0.2, 1.5  # sharpening at a higher σ removes poin
 REUSE_SIGMA = 0.07  # about a cell's width; below it, a new prediction only erodes sparse parts
 UNINFORMATIVE_SIGMA = 20.0
 MAX_BATCH_SIZE = 16
-CONDITIONING_POINT_COUNT = 2048
 
 
 def build_conditioning(
@@ -57,23 +51,8 @@ def sample_point_clouds(
     max_sigma = UNCONDITIONAL_MAX_SIGMA if scan is None else CONDITIONAL_MAX_SIGMA
     max_sigma = WARM_START_SIGMA if initial_density else max_sigma
     sigmas, batches = build_karras_sigmas(step_count, max_sigma, MIN_SIGMA), []
-    for offset in range(0, count, MAX_BATCH_SIZE):
-        batch_size = min(count - offset, MAX_BATCH_SIZE)
-        noise = rng.standard_normal((batch_size, point_count, 3), np.float32)
-        if initial_density:
-            clouds = [initial_density.sample_points(point_count, rng) for _ in noise]
-            noisy = max_sigma * noise + np.stack(clouds)
-        else:
-            noisy = np.hypot(max_sigma, SIGMA_DATA) * noise
-        batches.append(run_solver(network, noisy, conditioning, sigmas))
-    return np.concatenate(batches)
-
-
-def run_solver(
-    network: PointDenoiser, noisy: Points, conditioning: GridConditioning | None, sigmas: Array
-) -> Points:
     reuse_sigma = min(REUSE_SIGMA, float(sigmas[-2]))
-    prediction: DensityPrediction | None = None
+    prediction = None
 
     def denoise_points(noisy: DeviceArray, sigma: DeviceArray) -> DeviceArray:
         nonlocal prediction
@@ -84,7 +63,17 @@ def run_solver(
                 prediction = prediction._replace(log_density=log_density)
         return network.denoise_points(noisy, prediction._replace(sigma=sigma))
 
-    return to_numpy(sample_dpmpp_2m(denoise_points, to_device(noisy, network.device), sigmas))
+    for offset in range(0, count, MAX_BATCH_SIZE):
+        batch_size = min(count - offset, MAX_BATCH_SIZE)
+        noise = rng.standard_normal((batch_size, point_count, 3), np.float32)
+        if initial_density:
+            clouds = [initial_density.sample_points(point_count, rng) for _ in noise]
+            noisy = max_sigma * noise + np.stack(clouds)
+        else:
+            noisy = np.hypot(max_sigma, SIGMA_DATA) * noise
+        clean = sample_dpmpp_2m(denoise_points, to_device(noisy, network.device), sigmas)
+        batches.append(to_numpy(clean))
+    return np.concatenate(batches)
 
 
 def predict_surface_density(

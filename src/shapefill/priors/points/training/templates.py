@@ -30,24 +30,18 @@ def build_templates(
     histograms = compute_histograms(np.stack([np.resize(cloud, (1024, 3)) for cloud in clouds]))
     similarities = histograms @ histograms.T
     templates: list[Points] = []
-    for medoid in select_medoids(1 - similarities, MAX_TEMPLATES):
+    nearest = np.ones(len(clouds), similarities.dtype)  # each shape's distance to a medoid
+    for _ in range(min(MAX_TEMPLATES, len(clouds))):
         if len(templates) >= MIN_TEMPLATES and time.monotonic() > deadline:
             break
+        # Greedy k-medoids. The distances are squared, so that rare shapes get templates too.
+        medoid = np.square(np.minimum(1 - similarities, nearest)).sum(axis=1).argmin()
         similarity = similarities[medoid]
+        nearest = np.minimum(nearest, 1 - similarity)
         order = np.argsort(-np.where(similarity > DUPLICATE_SIMILARITY, 0, similarity))
         neighbors = [clouds[index] for index in order[order != medoid][: SHAPES_PER_TEMPLATE - 1]]
         templates.append(average_clouds(clouds[medoid], neighbors, is_mirror_symmetric, rng))
     return build_template_arrays(np.stack(templates))
-
-
-def select_medoids(distances: Array, count: int) -> list[int]:
-    """Return up to `count` indices, chosen greedily to minimize the distances to the nearest."""
-    nearest, medoids = np.ones(len(distances), dtype=distances.dtype), []
-    for _ in range(min(count, len(distances))):
-        # Squared, so that rare shapes get templates too.
-        medoids.append(int(np.square(np.minimum(distances, nearest)).sum(axis=1).argmin()))
-        nearest = np.minimum(nearest, distances[medoids[-1]])
-    return medoids
 
 
 def average_clouds(

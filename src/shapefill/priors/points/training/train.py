@@ -16,13 +16,12 @@ from shapefill.priors.points.config import PointsMetadata, PointsPrior, Uncertai
 from shapefill.priors.points.inference.posterior import UNCERTAINTY_FEATURE_COUNT
 from shapefill.priors.points.model.denoiser import PointDenoiser
 from shapefill.priors.points.training.batches import BATCH_SIZE, CLOUD_POINT_COUNT, PointBatches
-from shapefill.training.collection import compute_extent, split_train_validation
+from shapefill.training.collection import split_train_validation
 from shapefill.training.dataset import TrainingSet
 from shapefill.training.loader import iterate_batches
 from shapefill.training.trainer import Trainer
 
 DEFAULT_SIZES = {"widths": (32, 64, 160), "blocks": 5, "point_width": 64}
-CPU = torch.device("cpu")
 VALIDATION_BATCH_COUNT = 8
 CALIBRATION_FRACTION = 0.08
 CALIBRATION_SECONDS = (5, 120)
@@ -33,7 +32,7 @@ OVERRUN_FACTOR = 1.2  # calibration can exceed its time budget
 def compute_validation_loss(network: PointDenoiser, clouds: list[Points], seed: int) -> float:
     """Return the training loss on `clouds`. The same `seed` gives the same batches."""
     batches = PointBatches(clouds, np.ones(len(clouds)), np.random.default_rng(seed))
-    loader = iterate_batches(batches.sample_example, BATCH_SIZE, batches.rng, CPU)
+    loader = iterate_batches(batches.sample_example, BATCH_SIZE, batches.rng, torch.device("cpu"))
     losses = [
         batches.compute_loss(network, [tensor.to(network.device) for tensor in batch])
         for batch in islice(loader, VALIDATION_BATCH_COUNT)
@@ -45,15 +44,16 @@ def train_prior(
     dataset: TrainingSet, trainer: Trainer, start: PointsPrior | None, sizes: dict[str, Any]
 ) -> PointsPrior:
     """Return a calibrated prior. Its weights and sizes come from `start`, or else from `sizes`."""
-    calibration_seconds = float(
-        np.clip(CALIBRATION_FRACTION * trainer.get_remaining_seconds(), *CALIBRATION_SECONDS)
-    )
+    budget = CALIBRATION_FRACTION * trainer.get_remaining_seconds()
+    calibration_seconds = float(np.clip(budget, *CALIBRATION_SECONDS))
     clouds = [normalize_points(cloud).astype(np.float32) for cloud in dataset.get_aligned_clouds()]
     weights = dataset.compute_weights()
     training_indices, validation_indices = split_train_validation(clouds, weights, trainer.seed)
     training = [clouds[index] for index in training_indices]
     settings = start.architecture if start else DEFAULT_SIZES | sizes
-    architecture: dict[str, Any] = settings | {"extent": compute_extent(training)}
+    # The box holds nearly every cloud, with a margin for pose error.
+    extent = 1.05 * np.quantile([np.abs(cloud).max(axis=0) for cloud in training], 0.98, 0) + 0.06
+    architecture: dict[str, Any] = settings | {"extent": [round(float(e), 3) for e in extent]}
     network, rng = PointDenoiser(**architecture), np.random.default_rng(trainer.seed)
     arrays = read_weights(start, PointDenoiser) if start else network.sample_weights(rng)
     trainer.load_parameters(network, arrays)
