@@ -83,10 +83,12 @@ def test_floor_is_marked_in_the_cloud_and_leaves_the_mesh_a_flat_base(general):
 
 
 @pytest.mark.slow
-def test_given_pose_keeps_its_axes(general, result):
+def test_stale_pose_names_the_axes_and_does_not_change_the_shape(general, result):
     pose = result.pose @ build_similarity(np.roll(np.eye(3), 1, axis=0))
-    tracked = shapefill.complete(SCAN, general, pose=pose).pose
-    np.testing.assert_allclose(get_rotation(tracked), get_rotation(pose), atol=0.1)
+    rotation = trimesh.transformations.rotation_matrix(0.3, [1, 1, 0])
+    tracked = shapefill.complete(SCAN, general, pose=rotation @ pose)
+    np.testing.assert_allclose(get_rotation(tracked.pose), get_rotation(pose), atol=0.1)
+    assert tracked.mesh.volume == pytest.approx(result.mesh.volume, rel=0.05)
 
 
 @pytest.mark.slow

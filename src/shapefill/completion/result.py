@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from shapefill.completion.occupancy import compute_occupancy, inflate_mesh, measure_points
 from shapefill.completion.solid import SolidEstimate
 from shapefill.completion.view_planning import Suggestion, suggest_views
 from shapefill.geometry.arrays import Array, Points
@@ -173,6 +174,21 @@ class Result:
     def get_shape(self, as_mesh: bool) -> Shape:
         """Return the closed mesh if `as_mesh`, and otherwise `shape`."""
         return self.mesh_shape if as_mesh else self.shape
+
+    def query_sdf(self, points: Any) -> Array:
+        """Return the (n,) signed distances of (n, 3) `points` to the mesh, negative inside."""
+        return measure_points(self.mesh_shape, points)[0]
+
+    def query_occupancy(self, points: Any) -> Array:
+        """Return the (n,) probabilities that (n, 3) `points` are inside the true object."""
+        return compute_occupancy(self.mesh_shape, points)
+
+    def build_collision_mesh(self, confidence: float = 0.9) -> trimesh.Trimesh:
+        """Return a closed mesh that holds the fraction `confidence` of the true surface."""
+        import trimesh
+
+        inflated = inflate_mesh(self.mesh_shape, confidence)
+        return trimesh.Trimesh(inflated.points, inflated.faces, process=False)
 
     def suggest_views(self, count: int = 3, candidates: Any = None) -> list[Suggestion]:
         """Return up to `count` (camera_to_world, expected_gain) of where to look next, best first.

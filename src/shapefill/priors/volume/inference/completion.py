@@ -10,8 +10,9 @@ from shapefill.completion.result import Completion
 from shapefill.completion.solid import SolidEstimate
 from shapefill.geometry.arrays import Array
 from shapefill.geometry.surfaces import ScalarGrid
-from shapefill.geometry.transforms import compute_unit_frame, transform_points
+from shapefill.geometry.transforms import build_similarity, compute_unit_frame, transform_points
 from shapefill.priors.volume.config import SURFACE_OFFSET, VolumePrior
+from shapefill.priors.volume.inference.frames import CUBE_ROTATIONS
 from shapefill.priors.volume.inference.occupancy import Occupancy, sample_views
 
 PEAK_WINDOW = 0.16  # of the grid's side
@@ -41,6 +42,9 @@ def build_completion(
         solid = replace(solid, sensor=sensor)
     centers = np.argwhere(solid.sdf.values <= 0) * solid.sdf.spacing + solid.sdf.origin
     pose = to_scan @ np.linalg.inv(compute_unit_frame(centers)) if len(centers) > 1 else to_scan
+    if cloud.hints.initial_pose is not None:  # it names the axes, which then do not jump
+        relative = np.linalg.solve(cloud.frame @ pose, cloud.hints.initial_pose)[:3, :3]
+        pose = pose @ build_similarity(max(CUBE_ROTATIONS, key=lambda r: np.sum(r * relative)))
     return Completion(None, pose, compute_fit(cloud, mean), samples, solid=solid)
 
 

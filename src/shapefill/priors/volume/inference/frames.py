@@ -31,23 +31,19 @@ class GridFrame(NamedTuple):
 def build_initial_frame(points: Points, hints: RegistrationHints, plane: Plane | None) -> GridFrame:
     """Return a frame around (n, 3) `points`, with room for the rest of the object.
 
-    It reaches down to `plane`, and has the axes of the hints' pose if there is one.
+    It reaches down to `plane`, and if up is known, it has the heading of the hints' pose.
     """
     rotation = np.eye(3)
-    if hints.initial_pose is not None:
-        rotation = transforms.get_rotation(hints.initial_pose).T
-        if hints.upright:
-            rotation = transforms.build_z_rotation(
-                np.array(-np.arctan2(rotation[0, 1], rotation[0, 0]))
-            )
+    if hints.initial_pose is not None and hints.upright:
+        x, y = hints.initial_pose[:2, 0]
+        rotation = transforms.build_z_rotation(np.array(-np.arctan2(y, x)))
     if plane is not None:
         points = np.vstack([points, points - np.outer(plane.compute_heights(points), plane.normal)])
     points = points @ rotation.T
     center = transforms.compute_box_center(points)
     half_size = INITIAL_MARGIN * float(np.linalg.norm(points - center, axis=1).max())
-    is_upright = hints.upright or hints.initial_pose is not None
     to_grid = transforms.build_similarity(rotation, 1 / half_size, -center / half_size)
-    return GridFrame(to_grid, False, is_upright)
+    return GridFrame(to_grid, False, hints.upright)
 
 
 @cache
