@@ -49,21 +49,19 @@ def test_mesh_sdf_keeps_the_volume_despite_small_holes(removed_face_count):
     assert convert_to_trimesh(mesh).volume == pytest.approx(cube.volume, rel=0.08)
 
 
-def test_components_are_kept_apart_unless_dropped_or_bridged():
+def test_components_are_bridged_unless_dropped():
     sdf = build_spheres_sdf(((10, 10, 10), 8), ((28, 10, 10), 6), ((30, 30, 30), 1.5))
-    assert convert_to_trimesh(extract_closed_surface(sdf)).body_count == 3
-    assert convert_to_trimesh(extract_closed_surface(sdf, 0.04)).body_count == 2
-    mesh = convert_to_trimesh(extract_closed_surface(sdf, 0.04, bridge_components=True))
+    bridged, mesh = (convert_to_trimesh(extract_closed_surface(sdf, limit)) for limit in (0, 0.04))
+    assert bridged.body_count == 1 and bridged.bounds[1, 2] > 31
     assert mesh.is_watertight and mesh.body_count == 1
     np.testing.assert_allclose(mesh.bounds, [[2, 2, 2], [34, 18, 18]], atol=0.1)
 
 
-@pytest.mark.parametrize(("fill_cavities", "inner_radius"), [(False, 8), (True, 0)])
-def test_cavities_are_filled_on_request(fill_cavities, inner_radius):
+def test_cavities_are_filled():
     sphere = build_spheres_sdf(((20, 20, 20), 10))
     shell = replace(sphere, values=np.abs(sphere.values) - 2)
-    mesh = convert_to_trimesh(extract_closed_surface(shell, fill_cavities=fill_cavities))
-    assert mesh.volume == pytest.approx(4 / 3 * np.pi * (12**3 - inner_radius**3), rel=0.02)
+    mesh = convert_to_trimesh(extract_closed_surface(shell))
+    assert mesh.volume == pytest.approx(4 / 3 * np.pi * 12**3, rel=0.02)
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -107,8 +107,7 @@ def sample_zero_level(sdf: ScalarGrid) -> tuple[Points, Points]:
     """Return (n, 3) points on the zero level, about a voxel apart, and their outward normals."""
     values = sdf.values.ravel()
     indices = np.flatnonzero(np.abs(values) < sdf.spacing / 2)
-    _, row_count, column_count = sdf.values.shape
-    strides = np.array([row_count * column_count, column_count, 1])
+    strides = np.array([sdf.values[0].size, sdf.values.shape[2], 1])
     gradients = values.take(indices[:, None] + strides, mode="clip")
     gradients -= values.take(indices[:, None] - strides, mode="clip")
     normals = gradients / np.sqrt(np.einsum("ij,ij->i", gradients, gradients) + 1e-12)[:, None]
@@ -116,16 +115,14 @@ def sample_zero_level(sdf: ScalarGrid) -> tuple[Points, Points]:
     return (centers + sdf.origin - values[indices, None] * normals).astype(np.float32), normals
 
 
-def select_components(sdf: ScalarGrid, min_fraction: float, bridge: bool) -> tuple[Array, Array]:
+def connect_components(sdf: ScalarGrid, min_fraction: float) -> tuple[Array, Array]:
     """Return the mask of the components of at least `min_fraction` of the largest, and new values.
 
-    With `bridge`, a thin rod connects each of them to the larger ones by the shortest path.
+    A thin rod connects each of them to the larger ones by the shortest path.
     """
     components = ndimage.label(sdf.values < 0)[0]
     sizes = np.bincount(components.ravel())[1:]
     largest, *others = 1 + np.argsort(-sizes)[: np.sum(sizes >= min_fraction * sizes.max())]
-    if not bridge:
-        return np.isin(components, [largest, *others]), sdf.values
     mask, values = components == largest, sdf.values
     for component in others:
         connected, detached = np.argwhere(mask), np.argwhere(components == component)
@@ -140,27 +137,19 @@ def select_components(sdf: ScalarGrid, min_fraction: float, bridge: bool) -> tup
     return mask, values
 
 
-def extract_closed_surface(
-    sdf: ScalarGrid,
-    min_component_fraction: float = 0.0,
-    bridge_components: bool = False,
-    fill_cavities: bool = False,
-) -> Shape | None:
-    """Return the zero level as a closed mesh with outward normals, or None if `sdf` is empty.
+def extract_closed_surface(sdf: ScalarGrid, min_fraction: float = 0.0) -> Shape | None:
+    """Return the zero level as one closed, outward surface without voids, or None if it is empty.
 
-    Components below `min_component_fraction` of the largest's volume are dropped. The flags connect
-    the remaining ones with thin rods, and fill the voids that the solid encloses completely.
+    Components below `min_fraction` of the largest's volume are dropped.
     """
     from skimage.measure import marching_cubes
 
     if sdf.values.min() >= 0:
         return None
-    mask, values = select_components(sdf, min_component_fraction, bridge_components)
+    mask, values = connect_components(sdf, min_fraction)
     (window,) = ndimage.find_objects(mask.astype(np.uint8))
     window = tuple(slice(max(side.start - 1, 0), side.stop + 1) for side in window)
-    is_outside = np.pad(~mask[window], 1, constant_values=True)
-    if fill_cavities:
-        is_outside = ndimage.label(is_outside)[0] == 1
+    is_outside = ndimage.label(np.pad(~mask[window], 1, constant_values=True))[0] == 1
     magnitudes = np.pad(np.abs(values[window]), 1, constant_values=sdf.spacing)
     # Values near zero would give coincident vertices.
     values = np.maximum(magnitudes, 0.03 * sdf.spacing) * np.where(is_outside, 1, -1)
@@ -174,10 +163,7 @@ def extract_labeled_mesh(sdfs: dict[int, ScalarGrid]) -> Shape:
     """Return one connected surface without voids for each nonempty part, with a "label" field."""
     points, faces, labels = [np.empty((0, 3))], [np.empty((0, 3), int)], [np.empty(0, np.uint8)]
     for label, sdf in sdfs.items():
-        mesh = extract_closed_surface(
-            sdf, MIN_PART_FRACTION, bridge_components=True, fill_cavities=True
-        )
-        if mesh is not None:
+        if mesh := extract_closed_surface(sdf, MIN_PART_FRACTION):
             faces.append(np.asarray(mesh.faces) + sum(map(len, points)))
             points.append(mesh.points)
             labels.append(np.full(len(mesh.points), label, np.min_scalar_type(label)))

@@ -33,7 +33,7 @@ def remove_small_components(field: Array, scan_points: Points) -> Array:
 def extract_surface(field: Array, scan_points: Points) -> tuple[Points, Array]:
     """Return the (n, 3) vertices and (m, 3) outward faces of the zero level, as one component."""
     grid = ScalarGrid(remove_small_components(field, scan_points), np.zeros(3), 1.0)
-    mesh = extract_closed_surface(grid, bridge_components=True, fill_cavities=True)
+    mesh = extract_closed_surface(grid)
     if mesh is None or mesh.faces is None:
         raise NoFit("the predicted solid is empty, so it has no surface")
     return mesh.points, mesh.faces.astype(np.int64)

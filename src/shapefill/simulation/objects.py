@@ -41,11 +41,9 @@ def simulate_object_scan(shape: Shape, mode: str, rng: Generator, noise: float =
         scan = downsample_by_ray(scan, sensor, spacing, rng)
     scan = scan[sample_indices(len(scan), max_count, rng)]
     to_shape = np.linalg.inv(frame)
-    points = transform_points(to_shape, scan + rng.normal(0, noise, scan.shape))
+    points = transform_points(to_shape, rng.normal(scan, noise)).astype(shape.points.dtype)
     position = None if sensor is None else transform_points(to_shape, sensor[None])[0]
-    return Shape(
-        points.astype(shape.points.dtype), sensor=position, space=shape.space, crs=shape.crs
-    )
+    return Shape(points, sensor=position, space=shape.space, crs=shape.crs)
 
 
 def downsample_by_ray(points: Points, sensor: Array, spacing: float, rng: Generator) -> Points:

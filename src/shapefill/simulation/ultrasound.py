@@ -14,8 +14,7 @@ from shapefill.geometry.arrays import Array, Points
 from shapefill.geometry.shape import Shape
 from shapefill.geometry.surfaces import compute_part_sdfs, sample_zero_level
 from shapefill.geometry.transforms import build_basis, build_similarity, compute_box_center
-from shapefill.simulation.adjacent_bones import simulate_sacral_echoes, simulate_thoracic_echoes
-from shapefill.simulation.bone_segmentation import sample_b_scans, voxelize_echoes
+from shapefill.simulation import artifacts
 
 FROM_RAS = np.array([[0.0, 1, 0], [-1, 0, 0], [0, 0, 1]])
 """Rotates RAS into a prior's frame, where +X is anterior and is the beam's direction."""
@@ -81,9 +80,8 @@ def sample_sweep_config(rng: Generator) -> SweepConfig:
     if rng.random() < 0.12:  # a paramedian sweep, with the probe tilted toward the midline
         side = rng.choice([-1, 1])
         offset = config.width / 2 - rng.uniform(3, 15)
-        config = replace(
-            config, lateral_offset=side * offset, beam_tilt=-side * rng.uniform(0, 0.4)
-        )
+        tilt = -side * rng.uniform(0, 0.4)
+        config = replace(config, lateral_offset=side * offset, beam_tilt=tilt)
     recording = rng.choice(["points", "B-scans", "voxels", "slab"], p=[0.48, 0.15, 0.05, 0.32])
     if recording == "B-scans":
         return replace(config, frame_spacing=rng.uniform(1.5, 6))
@@ -144,7 +142,7 @@ def crop_to_field_of_view(scan: Points, config: SweepConfig, rng: Generator) -> 
     return scan[mask] if mask.any() else scan
 
 
-def add_artifacts(scan: Points, config: SweepConfig, rng: Generator) -> Points:
+def add_measurement_errors(scan: Points, config: SweepConfig, rng: Generator) -> Points:
     """Return `scan` with calibration errors, drift and noise, followed by false echoes."""
     depth_errors = config.depth_offset + (config.depth_scale - 1) * (scan[:, 0] - scan[:, 0].min())
     scan = scan + np.outer(depth_errors, [1, 0, 0])
@@ -158,17 +156,6 @@ def add_artifacts(scan: Points, config: SweepConfig, rng: Generator) -> Points:
     centers = rng.choice(scan, cluster_count)
     centers = centers + rng.normal([-5, 0, 0], [9, 5, 5], (cluster_count, 3))
     return np.concatenate([scan, rng.choice(centers, count) + rng.normal(0, 2, (count, 3))])
-
-
-def upsample_echoes(
-    points: Points, normals: Points, spacing: float, echo_spacing: float, rng: Generator
-) -> Points:
-    """Return `points`, which are `spacing` apart, with more on their tangent planes if needed."""
-    extra_count = int(max((spacing / echo_spacing) ** 2 - 1, 0) * len(points))
-    indices = np.resize(rng.permutation(len(points)), extra_count)
-    offsets, normals = rng.uniform(-spacing / 2, spacing / 2, (extra_count, 3)), normals[indices]
-    offsets -= normals * (offsets * normals).sum(axis=1, keepdims=True)
-    return np.concatenate([points, points[indices] + offsets])
 
 
 def simulate_echoes(
@@ -185,31 +172,27 @@ def simulate_echoes(
     for tilt in tilts:
         tilted_beam = beam + np.array([0, tilt, 0])
         is_visible[find_echo_indices(points, normals, tilted_beam, config, 1.3 * spacing)] = True
-    echoes = upsample_echoes(
-        points[is_visible], normals[is_visible], spacing, config.echo_spacing, rng
-    )
+    points, normals = points[is_visible], normals[is_visible]
+    # Samples that are farther apart than the echoes get more on their tangent planes.
+    extra_count = int(max((spacing / config.echo_spacing) ** 2 - 1, 0) * len(points))
+    indices = np.resize(rng.permutation(len(points)), extra_count)
+    offsets, normals = rng.uniform(-spacing / 2, spacing / 2, (extra_count, 3)), normals[indices]
+    offsets -= normals * (offsets * normals).sum(axis=1, keepdims=True)
+    echoes = np.concatenate([points, points[indices] + offsets])
     bones = [echoes]
     if config.thoracic_overrun:
-        bones.append(simulate_thoracic_echoes(echoes, config.thoracic_overrun, rng))
+        bones.append(artifacts.simulate_thoracic_echoes(echoes, config.thoracic_overrun, rng))
     if config.sacral_overrun:
-        echo_spacing = min(spacing, config.echo_spacing)
-        bones.append(simulate_sacral_echoes(echoes, config.sacral_overrun, echo_spacing, rng))
-    scan = add_artifacts(crop_to_field_of_view(np.concatenate(bones), config, rng), config, rng)
+        spacing = min(spacing, config.echo_spacing)
+        bones.append(artifacts.simulate_sacral_echoes(echoes, config.sacral_overrun, spacing, rng))
+    scan = crop_to_field_of_view(np.concatenate(bones), config, rng)
+    scan = add_measurement_errors(scan, config, rng)
     if config.frame_spacing:
-        scan = sample_b_scans(scan, config.frame_spacing, config.sweep_axis, rng)
+        scan = artifacts.sample_b_scans(scan, config.frame_spacing, config.sweep_axis, rng)
     if config.voxel_size:
-        scan = voxelize_echoes(
-            scan, config.voxel_size, config.slab_radii, config.keeps_boundary_only, rng
-        )
+        slab = config.slab_radii, config.keeps_boundary_only
+        scan = artifacts.voxelize_echoes(scan, config.voxel_size, *slab, rng)
     return scan
-
-
-def is_x_anterior(shape: Shape, points: Points, normals: Points) -> bool:
-    """Return whether +X is anterior. Without a space tag, anterior is the side with more volume."""
-    if shape.space or shape.image:
-        return shape.space != "LPS"
-    depth = points[:, 0] - compute_box_center(points)[0]
-    return bool(depth**2 @ normals[:, 0] > 0)  # the first moment, by the divergence theorem
 
 
 def simulate_ultrasound_scan(
@@ -229,7 +212,10 @@ def simulate_ultrasound_scan(
     if not sdfs:
         raise InputError("the shape is too thin to return an echo")
     points, normals = map(np.concatenate, zip(*map(sample_zero_level, sdfs.values()), strict=True))
-    signs = np.array([1, 1, 1] if is_x_anterior(shape, points, normals) else [-1, -1, 1], np.int8)
+    # Without a space tag, anterior is the side with more volume, by the divergence theorem.
+    first_moment = (points[:, 0] - compute_box_center(points)[0]) ** 2 @ normals[:, 0]
+    is_x_anterior = shape.space != "LPS" if shape.space or shape.image else first_moment > 0
+    signs = np.array([1, 1, 1] if is_x_anterior else [-1, -1, 1], np.int8)
     config = config or sample_sweep_config(rng)
     scan = simulate_echoes(points * signs, normals * signs, 1.0, config, rng)
     return Shape((scan * signs) @ FROM_RAS, space=shape.space)

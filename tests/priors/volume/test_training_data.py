@@ -133,9 +133,9 @@ def test_box_is_rotated_onto_its_own_axes(carver):
 
 def test_jump_flooding_matches_brute_force(carver):
     points = torch.rand(1, 20, 3) - 1
-    seeds = carving.select_seeds(points, carver.get_voxel_indices(points), carver.centers)
+    seeds = carver.select_seeds(points)
     grid = carver.centers.movedim(3, 0)
-    nearest = carving.propagate_by_jump_flooding(seeds, grid)
+    nearest = carving.propagate_by_jumps(seeds, grid)
     expected = torch.cdist(carver.centers.view(-1, 3), points[0]).amin(1)
     errors = ((nearest - grid).norm(dim=1).ravel() - expected).abs()
     assert errors.max() < SDF_VOXEL_SIZE

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
@@ -12,7 +11,7 @@ from shapefill.completion.preprocessing import preprocess_scan
 from shapefill.completion.uncertainty import fit_uncertainty
 from shapefill.errors import InputError, NoFit
 from shapefill.evaluation.scores import score_completion
-from shapefill.geometry.arrays import Array, Points
+from shapefill.geometry.arrays import Array
 from shapefill.geometry.distances import compute_diagonal, compute_nearest_distances
 from shapefill.geometry.sampling import sample_rows, sample_surface
 from shapefill.geometry.shape import Shape
@@ -30,14 +29,6 @@ DRIFT_FREQUENCY = 2.0
 TRUTH_POINT_COUNT, VERTEX_COUNT = 50_000, 500
 
 
-class Trial(NamedTuple):
-    """One completed scan. The arrays are for generated vertices, in voxels."""
-
-    chamfer_distances: list[float]  # of the completion, and of the scan alone
-    quantiles: Array
-    errors: Array
-
-
 def calibrate_prior(
     prior: VolumePrior, validation_meshes: Sequence[Shape], seconds: float, trainer: Trainer
 ) -> VolumePrior:
@@ -46,7 +37,7 @@ def calibrate_prior(
     `validation_meshes` have +Z up. Half of their simulated scans come with up and the sensor.
     """
     backend = VolumeBackend(replace(prior, metadata=VolumeMetadata()))
-    trials, rng, progress = list[Trial](), np.random.default_rng(trainer.seed), trainer.progress
+    trials, rng, progress = [], np.random.default_rng(trainer.seed), trainer.progress
     for index, mesh in iterate_trials(validation_meshes, seconds, MIN_TRIALS, MAX_TRIALS, progress):
         try:
             trials.append(run_trial(backend, mesh, index % 2 == 0, str(trainer.device), rng))
@@ -67,19 +58,19 @@ def calibrate_prior(
     return replace(prior, metadata=metadata, card=card)
 
 
-def add_drift(points: Points, truth: Shape, rng: Generator) -> Points:
-    """Return `points` under a smooth random warp, like the systematic error of a depth sensor."""
-    radius = compute_diagonal(truth.points) / 2
-    phases = points @ rng.normal(0, DRIFT_FREQUENCY / radius, (3, 3)) + rng.uniform(0, 2 * np.pi, 3)
-    return points + rng.uniform(0, MAX_DRIFT) * radius * np.sin(phases)
-
-
 def run_trial(
     backend: VolumeBackend, truth: Shape, has_hints: bool, device: str, rng: Generator
-) -> Trial:
-    """Simulate a view of the mesh `truth`, complete it with `backend`, and measure the errors."""
+) -> tuple[list[float], Array, Array]:
+    """Complete a simulated view of the mesh `truth` with `backend`.
+
+    Return the Chamfer distances of the completion and of the scan, and the predicted quantiles and
+    the errors of generated vertices, in voxels.
+    """
     scan = simulate_object_scan(truth, "view", rng, rng.uniform(0, MAX_NOISE))
-    scan = Shape(add_drift(scan.points, truth, rng), sensor=scan.sensor if has_hints else None)
+    points, radius = scan.points, compute_diagonal(truth.points) / 2
+    phases = points @ rng.normal(0, DRIFT_FREQUENCY / radius, (3, 3)) + rng.uniform(0, 2 * np.pi, 3)
+    drift = rng.uniform(0, MAX_DRIFT) * radius * np.sin(phases)  # a depth sensor's systematic error
+    scan = Shape(points + drift, sensor=scan.sensor if has_hints else None)
     options = Options(up="z" if has_hints else None, force=True, device=device)
     solid = backend.complete_scan(preprocess_scan(scan, options)).solid
     assert solid
@@ -90,4 +81,4 @@ def run_trial(
     distances = [score_completion(cloud, true_points)["cd"] for cloud in (points, scan.points)]
     quantiles = mesh.fields["uncertainty"][generated] / voxel_size
     errors = compute_nearest_distances(mesh.points[generated], true_points) / voxel_size
-    return Trial(distances, quantiles, errors)
+    return distances, quantiles, errors

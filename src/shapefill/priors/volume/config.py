@@ -13,7 +13,6 @@ class VolumeMetadata(Struct, frozen=True, kw_only=True):
     """What calibration measured. The defaults are those of an uncalibrated network."""
 
     # The quantile regression on a constant and the logarithm of the network's own quantile.
-
     uncertainty_weights: tuple[float, float] = (0.0, 1.0)
 
 

@@ -44,7 +44,7 @@ def generate_furniture(rng: Generator, ranges: tuple) -> list[Part]:
         parts += mirror_parts(generate_frame([0, y - rise[1], 0], [x, 0, 0], rise, rails))
         if rng.random() < 0.25:  # stretchers, or a shelf
             z, depth = height * rng.uniform(0.2, 0.6), rng.choice([radius, x])
-            parts += mirror_parts([build_block((x - depth, 0, z), (depth, y, 0.01))], "x")
+            parts += mirror_parts([build_block((x - depth, 0, z), (depth, y, 0.01))], axis=0)
     if has_back:
         rise = [-back_height * rng.uniform(0, 0.3), 0, back_height]
         rails = [1, *np.linspace(0.3, 0.7, rng.choice([0, 0, 1, 2]))] if is_open else []

@@ -37,9 +37,8 @@ def generate_vessel(rng: Generator, ranges: tuple) -> list[Part]:
         angles, handle_width = np.linspace(-np.pi / 2, np.pi / 2, 9), rng.uniform(0.45, 0.85)
         handle_z = 0.55 + rng.uniform(0.2, 0.35) * np.sin(angles)
         x = np.interp(handle_z, z, profile) + handle_width * np.cos(angles) ** 0.6
-        parts.append(
-            primitives.build_tube(np.c_[x, 0 * x, handle_z * height], rng.uniform(0.07, 0.14))
-        )
+        path = np.c_[x, 0 * x, handle_z * height]
+        parts.append(primitives.build_tube(path, rng.uniform(0.07, 0.14)))
     return parts
 
 
@@ -92,7 +91,8 @@ def generate_assembly(rng: Generator) -> list[Part]:
             anchor = center + radial * rng.uniform(0.5, 0.95, 3)
             offset = anchor - vertices[rng.integers(len(vertices))] * rng.uniform(0, 0.8, 3)
             vertices = vertices + offset * [1, is_paired or not is_symmetric, 1]
-        parts += mirror_parts([Part(vertices, faces)], "y" if is_paired and index else "")
+        component = [Part(vertices, faces)]
+        parts += mirror_parts(component) if is_paired and index else component
     return parts
 
 
@@ -112,10 +112,8 @@ def generate_car(rng: Generator) -> list[Part]:
         (0.93, belt_z * 0.8),
         (1, belt_z * 0.6),
     ]
-    x, outline = (
-        np.r_[-1, np.linspace(-0.97, 0.97, 26), 1][:, None],
-        primitives.build_outline(0.3, 32),
-    )
+    x = np.r_[-1, np.linspace(-0.97, 0.97, 26), 1][:, None]
+    outline = primitives.build_outline(0.3, 32)
     z = 0.22 + (np.interp(x, *np.transpose(silhouette)) - 0.22) * (outline[:, 1] + 1) / 2
     end_taper = 1 - rng.uniform(0.1, 0.3) * x**6
     cabin_taper = 1 - rng.uniform(0.2, 0.45) * np.maximum(z - belt_z, 0)

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from shapefill.geometry.arrays import Array, Points
+from shapefill.geometry.triangles import normalize_vectors
 
 SIDE_COUNT = 24
 
@@ -66,21 +67,16 @@ def build_block(
     return Part(vertices + np.asarray(center), faces)
 
 
-def build_tube(path: ArrayLike, radii: ArrayLike, is_square: bool = False) -> Part:
-    """Return a tube along the (n, 3) `path`, with one radius or n."""
+def build_tube(path: ArrayLike, radius: float, is_square: bool = False) -> Part:
+    """Return a tube along the (n, 3) `path`."""
     points = np.asarray(path, float)
-    tangents = np.gradient(points, axis=0)
-    tangents /= np.linalg.norm(tangents, axis=1, keepdims=True) + 1e-9
-    normals = np.cross(tangents, np.eye(3)[np.abs(tangents).max(axis=0).argmin()])
-    normals /= np.linalg.norm(normals, axis=1, keepdims=True) + 1e-9
+    tangents = normalize_vectors(np.gradient(points, axis=0))
+    normals = normalize_vectors(np.cross(tangents, np.eye(3)[abs(tangents).max(axis=0).argmin()]))
     outline = build_outline(0, 4) if is_square else build_outline(1, 10)
     rings = outline @ np.stack([normals, np.cross(tangents, normals)], axis=1)
-    return build_loft(points[:, None] + np.reshape(radii, (-1, 1, 1)) * rings)
+    return build_loft(points[:, None] + radius * rings)
 
 
-def mirror_parts(parts: list[Part], axes: str = "y") -> list[Part]:
-    """Return `parts` and their reflections in each of `axes`, such as "y" or "xy"."""
-    for axis in axes:
-        signs = 1 - 2 * np.eye(3)["xyz".index(axis)]
-        parts = parts + [Part(part.vertices * signs, part.faces) for part in parts]
-    return parts
+def mirror_parts(parts: list[Part], axis: int = 1) -> list[Part]:
+    """Return `parts` and their reflections along `axis`."""
+    return parts + [Part(vertices * (1 - 2 * np.eye(3)[axis]), faces) for vertices, faces in parts]

@@ -89,11 +89,9 @@ class VolumeDenoiser(Network):
         if self.has_view_inputs:
             channels.append(features[..., SCAN_FEATURE_COUNT:])
             conditions.append(flags[:, SCAN_FLAG_COUNT:])
-        cells = merge_blocks(xp.concat(channels, axis=4))
+        cells, condition = merge_blocks(xp.concat(channels, axis=4)), xp.concat(conditions, axis=1)
         with autocast(self.device):
-            output = to_float32(
-                run_unet(cells, self.weights["unet"], xp.concat(conditions, axis=1))
-            )
+            output = to_float32(run_unet(cells, self.weights["unet"], condition))
         voxels, vectors = split_blocks(output[..., :16]), 2 * output[..., 16:22].mean((1, 2, 3))
         logits, log_quantile = 4 * voxels[..., 0] - 3, voxels[..., 1] + 1.5
         return Prediction(logits, log_quantile, vectors[:, :3], vectors[:, 3:])

@@ -26,23 +26,8 @@ class Batch(NamedTuple):
     sensor_direction: Tensor  # (batch, 3) unit vectors; 0 without a single viewpoint
 
 
-class GridTransform(NamedTuple):
-    """The similarity between the world frame and the grid frame."""
-
-    rotation: Tensor  # (batch, 3, 3)
-    center: Tensor  # (batch, 1, 3) in the rotated world frame
-    half_size: Tensor  # (batch, 1, 1)
-
-    def map_to_grid(self, points: Tensor) -> Tensor:
-        return (points @ self.rotation.mT - self.center) / self.half_size
-
-    def map_to_world(self, points: Tensor) -> Tensor:
-        return (points * self.half_size + self.center) @ self.rotation
-
-
 def build_batch(stored: ShapeTensors, parameters: BatchParameters) -> Batch:
     """Return the examples that `parameters` describe, on the device of the `stored` shapes."""
-    parameters.move_tensors(stored.sdfs.device)
     shape, frame, task = parameters.shape, parameters.frame, parameters.task
     cameras, cloud, grid_size = parameters.views, parameters.cloud, parameters.grid_size
     shapes = ShapeTensors(*(tensor[shape.store_index] for tensor in stored))
@@ -52,25 +37,25 @@ def build_batch(stored: ShapeTensors, parameters: BatchParameters) -> Batch:
     is_valid = torch.cat([target.is_present & is_whole, views.is_hit & ~is_whole], 1)
     is_valid = augmentation.crop_scan(points, is_valid, cloud)
     is_accurate = is_valid & torch.cat([target.is_present, views.is_accurate], 1)
-    floor_height = views.floor_height
-    transform = fit_grid_transform(target.points, points, is_accurate, floor_height, parameters)
+    floor_height, rotation = views.floor_height, frame.rotation
+    center, half_size = fit_grid_cube(target.points, points, is_accurate, floor_height, parameters)
     points, is_valid = augmentation.corrupt_scan(points, is_valid, cloud)
+    points, sensors = ((p @ rotation.mT - center) / half_size for p in (points, cameras.positions))
 
-    centers = transform.map_to_world(build_voxel_centers(grid_size, points.device).view(1, -1, 3))
-    voxel_size = transform.half_size * 2 / grid_size
+    centers = build_voxel_centers(grid_size, points.device).view(1, -1, 3)
+    centers, voxel_size = (centers * half_size + center) @ rotation, half_size * 2 / grid_size
     clearances, coverage, is_inside = sample_views(views, cameras, centers)
     clearances = torch.where(task.has_depth[:, None, None], clearances / voxel_size, torch.nan)
     plane = torch.where(task.has_support, floor_height + task.support_error, -torch.inf)
-    sensor, has_several = transform.map_to_grid(cameras.positions)[:, 0], len(coverage[0]) > 1
+    sensor, has_several = sensors[:, 0], len(coverage[0]) > 1
     context = encode_views(clearances, coverage, is_inside & task.has_mask[:, None, None])
     heights = (centers[..., 2] - plane[:, None]) / voxel_size[:, 0]
-    points = transform.map_to_grid(points)
     features = encode_scan(points, is_valid, sensor, task.has_sensor, context, heights)
     flags = [frame.is_fitted, frame.has_up, task.has_sensor, task.has_depth]
     flags += [task.has_mask, task.has_depth & has_several]
     sdf = augmentation.sample_sdfs(shapes.sdfs, centers, shape).view(features.shape[:4])
     direction = functional.normalize(sensor, dim=1) * (~is_whole & (not has_several))
-    sdf, up = sdf / voxel_size[..., None], frame.rotation[:, :, 2]
+    sdf, up = sdf / voxel_size[..., None], rotation[:, :, 2]
     return Batch(features, torch.stack(flags, 1).float(), task.sigma, sdf, up, direction)
 
 
@@ -91,16 +76,17 @@ def perturb_box(shape_box: Tensor, scanned_box: Tensor, frame: FrameParameters) 
     return torch.stack([lower.minimum(scanned_box[:, 0]), upper.maximum(scanned_box[:, 1])], 1)
 
 
-def fit_grid_transform(
+def fit_grid_cube(
     shape_points: Tensor,
     points: Tensor,
     is_valid: Tensor,
     floor_height: Tensor,
     parameters: BatchParameters,
-) -> GridTransform:
-    """Return a grid around the box of the complete `shape_points`, or around the valid `points`.
+) -> tuple[Tensor, Tensor]:
+    """Return the grid's (batch, 1, 3) center in the rotated frame, and its (batch, 1, 1) half size.
 
-    A grid around a scan also holds its projection onto a known support plane.
+    It holds the complete `shape_points`, or the valid `points` and their projection onto a known
+    support plane.
     """
     frame, has_support = parameters.frame, parameters.task.has_support
     shape_box = torch.stack((shape_points @ frame.rotation.mT).aminmax(dim=1), 1)
@@ -121,4 +107,4 @@ def fit_grid_transform(
     center = torch.where(is_fitted[:, None], (lower + upper) / 2, scan_center)
     half_size = torch.where(is_fitted, (upper - lower).amax(1) / 2, radii.amax(1))
     half_size = half_size.clamp(min=MIN_HALF_SIZE) * frame.margin
-    return GridTransform(frame.rotation, center[:, None], half_size[:, None, None])
+    return center[:, None], half_size[:, None, None]

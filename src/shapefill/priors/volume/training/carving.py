@@ -5,18 +5,21 @@ mesh may be open, self-intersecting or inconsistently oriented, and hidden cavit
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import torch
-from scipy import ndimage
+from scipy.ndimage import distance_transform_edt
 from torch import Tensor
 from torch.nn import functional
 
 from shapefill.geometry import transforms
 from shapefill.geometry.shape import Shape
+from shapefill.geometry.triangles import normalize_vectors
+from shapefill.models.kernels import reduce_at
 from shapefill.priors.volume.model.denoiser import REFERENCE_GRID_SIZE
-from shapefill.priors.volume.model.encoding import NO_HIT, build_voxel_centers
+from shapefill.priors.volume.model.encoding import build_voxel_centers
 
 SDF_HALF_EXTENT = 1.12
 MAP_HALF_EXTENT = 1.95  # holds the SDF's cube from every direction
@@ -58,10 +61,12 @@ class SpaceCarver:
     """Converts meshes to `ShapeTensors` at one resolution, on one device."""
 
     def __init__(self, resolution: Resolution, device: torch.device) -> None:
-        self.resolution, self.device = resolution, device
+        self.resolution, self.device, self.views = resolution, device, []
         self.centers = build_voxel_centers(resolution.sdf_size, device) * SDF_HALF_EXTENT
-        self.views = []
-        for basis in build_view_bases(resolution.carving_view_count).to(device):
+        directions = transforms.sample_sphere_directions(resolution.carving_view_count)
+        forward = np.concatenate([directions, np.eye(3), -np.eye(3)])
+        right = normalize_vectors(np.cross(forward, ROLL_REFERENCE))
+        for basis in self.centers.new_tensor(np.dstack([right, np.cross(forward, right), forward])):
             pixels, depths = self.project_points(self.centers.view(-1, 3), basis)
             self.views.append((basis, pixels.int(), depths.half()))
 
@@ -72,7 +77,9 @@ class SpaceCarver:
         points, normals, half_extents = map(torch.stack, zip(*samples, strict=True))
         is_outside = self.mask_outside_voxels(points)
         points, normals = self.select_exterior_points(points, normals, is_outside)
-        distances = compute_distances(points, self.get_voxel_indices(points), self.centers)
+        seeds, grid = self.select_seeds(points), self.centers.movedim(3, 0)
+        nearest = propagate_by_edt(seeds) if grid.is_cpu else propagate_by_jumps(seeds, grid)
+        distances = (nearest - grid).square_().sum(1).sqrt_().clamp_(max=MAX_DISTANCE)
         sdfs = torch.where(is_outside.view(distances.shape), distances, -distances)
         stored = slice(self.resolution.point_count)
         tensors = sdfs, points[:, stored], normals[:, stored], half_extents
@@ -83,8 +90,7 @@ class SpaceCarver:
         view_counts = points.new_zeros(len(points), self.resolution.sdf_size**3, dtype=torch.uint8)
         for basis, voxel_pixels, voxel_depths in self.views:
             pixels, depths = self.project_points(points, basis)
-            depth_map = depths.new_full((len(points), self.resolution.carving_map_size**2), NO_HIT)
-            depth_map.scatter_reduce_(1, pixels, depths, "amin")
+            depth_map = reduce_at(depths, pixels, self.resolution.carving_map_size**2, "amin")
             view_counts += depth_map.half()[:, voxel_pixels] > voxel_depths
         return view_counts >= MIN_VIEW_COUNT
 
@@ -104,6 +110,17 @@ class SpaceCarver:
         indices = exterior_first.gather(1, ranks)[..., None].expand(-1, -1, 3)
         return points.gather(1, indices), normals.gather(1, indices)
 
+    def select_seeds(self, points: Tensor) -> Tensor:
+        """Return (batch, 3, n, n, n): each voxel's point nearest its center, or `UNSET`."""
+        indices, centers = self.get_voxel_indices(points), self.centers.view(-1, 3)
+        squared = (points - centers[indices]).square().sum(2)
+        is_nearest = squared <= reduce_at(squared, indices, len(centers), "amin").gather(1, indices)
+        # The other points are written to an extra element, which is dropped.
+        targets = torch.where(is_nearest, indices, len(centers))
+        seeds = points.new_full((len(points), 3, len(centers) + 1), UNSET)
+        seeds.scatter_(2, targets[:, None].expand(-1, 3, -1), points.mT)
+        return seeds[..., :-1].unflatten(2, self.centers.shape[:3])
+
     def project_points(self, points: Tensor, basis: Tensor) -> tuple[Tensor, Tensor]:
         """Return the flat pixel index and the depth of (..., 3) `points` in one view."""
         local, size = points @ basis, self.resolution.carving_map_size
@@ -119,14 +136,6 @@ class SpaceCarver:
 def quantize_coordinates(values: Tensor, half_extent: float, size: int) -> Tensor:
     """Return the index of each value among `size` cells that span ±`half_extent`."""
     return ((values / half_extent + 1) * (size / 2)).long().clamp(0, size - 1)
-
-
-def build_view_bases(count: int) -> Tensor:
-    """Return (count + 6, 3, 3) rotations whose last columns are even directions and the axes."""
-    forward = np.concatenate([transforms.sample_sphere_directions(count), np.eye(3), -np.eye(3)])
-    right = np.cross(forward, ROLL_REFERENCE)
-    right /= np.linalg.norm(right, axis=1, keepdims=True)
-    return torch.from_numpy(np.stack([right, np.cross(forward, right), forward], axis=2)).float()
 
 
 def sample_mesh(mesh: Shape, count: int, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
@@ -165,43 +174,14 @@ def estimate_yaw(normals: Tensor) -> Tensor:
     return torch.where(has_axes & (yaw.abs() > MIN_YAW) & (yaw.abs() < MAX_YAW), yaw, 0)
 
 
-def compute_distances(points: Tensor, voxel_indices: Tensor, centers: Tensor) -> Tensor:
-    """Return (batch, n, n, n) distances to the nearest point, exact to a fraction of a voxel.
-
-    `points` are (batch, m, 3), `voxel_indices` has the flat index of the voxel that holds each, and
-    `centers` are the (n, n, n, 3) voxel centers.
-    """
-    seeds, grid = select_seeds(points, voxel_indices, centers), centers.movedim(3, 0)
-    nearest = propagate_by_edt(seeds) if points.is_cpu else propagate_by_jump_flooding(seeds, grid)
-    return (nearest - grid).square_().sum(1).sqrt_().clamp_(max=MAX_DISTANCE)
-
-
-def select_seeds(points: Tensor, voxel_indices: Tensor, centers: Tensor) -> Tensor:
-    """Return (batch, 3, n, n, n): each voxel's point nearest its center, or `UNSET`."""
-    batch_size, voxel_count = len(points), centers.numel() // 3
-    squared = (points - centers.view(-1, 3)[voxel_indices]).square().sum(2)
-    minima = squared.new_full((batch_size, voxel_count), UNSET)
-    minima.scatter_reduce_(1, voxel_indices, squared, "amin")
-    # The other points are written to an extra element, which is dropped.
-    targets = torch.where(squared <= minima.gather(1, voxel_indices), voxel_indices, voxel_count)
-    seeds = points.new_full((batch_size, 3, voxel_count + 1), UNSET)
-    seeds.scatter_(2, targets[:, None].expand(-1, 3, -1), points.mT)
-    return seeds[..., :-1].reshape(batch_size, 3, *centers.shape[:3])
-
-
 def propagate_by_edt(seeds: Tensor) -> Tensor:
     """Fill each voxel from the nearest seeded one, by SciPy's Euclidean distance transform."""
-    filled = []
-    for grid in seeds:
-        x, y, z = ndimage.distance_transform_edt(
-            (grid[0] == UNSET).numpy(), return_distances=False, return_indices=True
-        )
-        filled.append(grid[:, x, y, z])
-    return torch.stack(filled)
+    find_nearest = partial(distance_transform_edt, return_distances=False, return_indices=True)
+    return torch.stack([grid[:, *find_nearest((grid[0] == UNSET).numpy())] for grid in seeds])
 
 
-def propagate_by_jump_flooding(seeds: Tensor, grid: Tensor) -> Tensor:
-    """Fill each voxel of the (3, n, n, n) `grid` with its nearest seed. This suits a GPU."""
+def propagate_by_jumps(seeds: Tensor, grid: Tensor) -> Tensor:
+    """Fill the (3, n, n, n) `grid` with its nearest seeds by jump flooding, which suits a GPU."""
     nearest, minima = seeds, (seeds - grid).square_().sum(1, keepdim=True)
     exponents = reversed(range((grid.shape[1] // 2).bit_length()))
     for step in (1, *(2**exponent for exponent in exponents)):

@@ -69,7 +69,7 @@ def to_tensor(values: ArrayLike) -> Tensor:
 
 
 class BatchParameters:
-    """The parameters of a batch of examples with `view_count` views each, on a grid of `size`."""
+    """The parameters of examples of `view_count` views and grid `size`, on the store's device."""
 
     def __init__(
         self, sampler: BatchSampler, store: ShapeStore, size: int, view_count: int, mix: TaskMix
@@ -79,9 +79,7 @@ class BatchParameters:
         self.shape = ShapeParameters(sampler, self.task, store)
         self.frame = FrameParameters(sampler, self.task, mix)
         self.layout = LayoutParameters(sampler, self.task, self.views.positions[:, 0])
-        self.cloud = CloudParameters(sampler, self.task)
-
-    def move_tensors(self, device: torch.device) -> None:
+        self.cloud, device = CloudParameters(sampler, self.task), store.tensors.sdfs.device
         for group in (self.task, self.views, self.shape, self.frame, self.layout, self.cloud):
             vars(group).update({name: tensor.to(device) for name, tensor in vars(group).items()})
 

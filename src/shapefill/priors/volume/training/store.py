@@ -72,8 +72,11 @@ def build_store(
     elif omitted_count:
         logger.warning(f"{omitted_count:,} shapes, chosen at random, do not fit in memory")
     tensors = ShapeTensors(*(tensor[:count] for tensor in storage))
-    weights = dataset.compute_weights()
-    probabilities = compute_probabilities(order[:count], weights, procedural_fraction)
+    is_procedural = order[:count] == PROCEDURAL
+    fraction = procedural_fraction if is_procedural.any() else 0
+    weights = np.where(is_procedural, 0, dataset.compute_weights()[order[:count]])
+    probabilities = (1 - fraction) * weights / weights.sum()
+    probabilities[is_procedural] = fraction / max(is_procedural.sum(), 1)
     half_extents = tensors.half_extents.float().cpu().numpy()
     stored_count = len(indices) - omitted_count
     return ShapeStore(tensors, probabilities, np.array(may_topple), half_extents, stored_count)
@@ -97,14 +100,6 @@ def load_mesh(dataset: TrainingSet, index: int, rng: Generator) -> tuple[Shape, 
     if index == PROCEDURAL:
         return generate_procedural_mesh(rng)
     return dataset.build_aligned_mesh(index), dataset.sources[index].may_topple
-
-
-def compute_probabilities(order: Array, weights: Array, procedural_fraction: float) -> Array:
-    is_procedural = order == PROCEDURAL
-    fraction = procedural_fraction if is_procedural.any() else 0
-    weights = np.where(is_procedural, 0, weights[order])
-    procedural = is_procedural / max(int(is_procedural.sum()), 1)
-    return (1 - fraction) * weights / weights.sum() + fraction * procedural
 
 
 def allocate_tensors(count: int, resolution: Resolution, device: torch.device) -> ShapeTensors:

@@ -6,21 +6,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from shapefill.priors.volume.model.encoding import (
-    NO_HIT,
-    build_camera_axes,
-    project_points,
-    render_depth,
-)
+from shapefill.priors.volume.model import encoding
+from shapefill.priors.volume.model.encoding import NO_HIT, build_camera_axes, project_points
+from shapefill.priors.volume.training import depth_sensor
 from shapefill.priors.volume.training.augmentation import Surface
-from shapefill.priors.volume.training.depth_sensor import (
-    UNIT,
-    blur_images,
-    dilate_images,
-    distort_depths,
-    distort_masks,
-    mask_measured_pixels,
-)
+from shapefill.priors.volume.training.depth_sensor import UNIT, blur_images, dilate_images
 from shapefill.priors.volume.training.distribution import LayoutParameters, ViewParameters
 
 IMAGE_WIDTH, PIXELS_PER_VOXEL = 3.84, 3  # the width holds any shape; the voxels are of one side
@@ -73,9 +63,10 @@ def simulate_views(
 
     scale, severity = UNIT * size / IMAGE_WIDTH, flatten(expand(views.sensor_severity))
     relative = flatten(((exact - ranges) / UNIT).clamp(max=400))
-    depths = distort_depths(relative, severity, scale).view_as(exact) * UNIT + ranges
-    is_measured = mask_measured_pixels(relative, severity, scale).view_as(exact) & is_inside
-    masks = distort_masks(flatten(own < others), flatten(expand(views.mask_severity)), scale)
+    depths = depth_sensor.distort_depths(relative, severity, scale).view_as(exact) * UNIT + ranges
+    is_measured = depth_sensor.mask_measured_pixels(relative, severity, scale).view_as(exact)
+    is_measured, mask_severity = is_measured & is_inside, flatten(expand(views.mask_severity))
+    masks = depth_sensor.distort_masks(flatten(own < others), mask_severity, scale)
 
     points = positions + depths[..., None] * rays + views.pose_errors[:, :, None, None]
     radius = max(round(2 * scale), 1)
@@ -127,7 +118,7 @@ def render_surface(surface: Surface, positions: Tensor, size: int) -> Tensor:
         projection = project_points(points, position, pixel_size, size)
         is_drawn = surface.is_present & ((cosines[..., 0] > -0.3) | surface.is_two_sided)
         is_drawn &= torch.maximum(projection.u.abs(), projection.v.abs()) < IMAGE_WIDTH / 2
-        images.append(render_depth(projection, is_drawn, size).view(-1, size, size))
+        images.append(encoding.render_depth(projection, is_drawn, size).view(-1, size, size))
     return dilate_images(-dilate_images(-torch.stack(images, 1)))  # fills between the points
 
 

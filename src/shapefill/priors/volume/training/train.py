@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.random import Generator
 from torch import Tensor
 
 from shapefill.geometry.transforms import normalize_points
@@ -13,15 +12,12 @@ from shapefill.priors.base import Prior
 from shapefill.priors.networks import export_weights, read_weights
 from shapefill.priors.volume.calibration import calibrate_prior
 from shapefill.priors.volume.config import VolumeMetadata, VolumePrior
-from shapefill.priors.volume.model.denoiser import (
-    REFERENCE_GRID_SIZE,
-    VolumeDenoiser,
-    add_view_inputs,
-)
+from shapefill.priors.volume.model import denoiser
+from shapefill.priors.volume.model.denoiser import REFERENCE_GRID_SIZE, VolumeDenoiser
 from shapefill.priors.volume.training.batches import Batch, build_batch
 from shapefill.priors.volume.training.carving import Resolution
 from shapefill.priors.volume.training.distribution import BatchParameters, BatchSampler, TaskMix
-from shapefill.priors.volume.training.losses import compute_total_loss, sample_noisy_input
+from shapefill.priors.volume.training.losses import compute_occupancy, compute_total_loss
 from shapefill.priors.volume.training.store import ShapeStore, build_store
 from shapefill.training.collection import split_train_validation
 from shapefill.training.dataset import TrainingSet
@@ -52,12 +48,14 @@ def train_prior(
     """
     budget = trainer.get_remaining_seconds()
     calibration_seconds = float(np.clip(CALIBRATION_FRACTION * budget, *CALIBRATION_SECONDS))
-    sizes = start.architecture if start else select_sizes(settings)
+    is_large = settings.get("grid_size", 0) >= REFERENCE_GRID_SIZE
+    defaults = LARGE_ARCHITECTURE if is_large else SMALL_ARCHITECTURE
+    sizes = start.architecture if start else {k: settings.get(k, v) for k, v in defaults.items()}
     architecture: dict[str, Any] = sizes | {"has_view_inputs": True}
     network, rng = VolumeDenoiser(**architecture), np.random.default_rng(trainer.seed)
     arrays = read_weights(start, VolumeDenoiser) if start else network.sample_weights(rng)
     if start and not sizes.get("has_view_inputs"):
-        arrays = add_view_inputs(arrays)
+        arrays = denoiser.add_view_inputs(arrays)
     trainer.load_parameters(network, arrays)
 
     clouds = [normalize_points(cloud) for cloud in dataset.get_aligned_clouds()]
@@ -80,32 +78,22 @@ def train_prior(
     return replace(prior, card=prior.card | {"quality": prior.card["quality"] | counts})
 
 
-def select_sizes(settings: dict[str, Any]) -> dict[str, Any]:
-    """Return the sizes in `settings`, and for the others the defaults that suit the grid size."""
-    is_large = settings.get("grid_size", 0) >= REFERENCE_GRID_SIZE
-    defaults = LARGE_ARCHITECTURE if is_large else SMALL_ARCHITECTURE
-    return {name: settings.get(name, value) for name, value in defaults.items()}
-
-
-def simulate_batch(
-    store: ShapeStore, grid_size: int, batch_size: int, mix: TaskMix, rng: Generator
-) -> Batch:
-    """Return examples with one view and with several, on the device of `store`."""
-    count, batches = max(round(MULTI_VIEW_FRACTION * batch_size), 1), []
-    for size, view_count in ((batch_size - count, 1), (count, int(rng.choice(VIEW_COUNTS)))):
-        parameters = BatchParameters(BatchSampler(rng, size), store, grid_size, view_count, mix)
-        batches.append(build_batch(store.tensors, parameters))
-    return Batch(*map(torch.cat, zip(*batches, strict=True)))
-
-
 def create_loss_function(
     network: VolumeDenoiser, store: ShapeStore, batch_size: int, trainer: Trainer
 ) -> LossFunction:
     """Return a function that simulates a batch on each grid of `network`, and returns the loss."""
+    rng, multi_view_size = trainer.rng, max(round(MULTI_VIEW_FRACTION * batch_size), 1)
+    samplers = [BatchSampler(rng, size) for size in (batch_size - multi_view_size, multi_view_size)]
 
     def compute_grid_loss(grid_size: int, mix: TaskMix) -> Tensor:
-        batch = simulate_batch(store, grid_size, batch_size, mix, trainer.rng)
-        prediction = network(batch.features, sample_noisy_input(batch), batch.sigma, batch.flags)
+        batches = [
+            build_batch(store.tensors, BatchParameters(sampler, store, grid_size, view_count, mix))
+            for sampler, view_count in zip(samplers, (1, int(rng.choice(VIEW_COUNTS))), strict=True)
+        ]
+        batch = Batch(*map(torch.cat, zip(*batches, strict=True)))
+        noise = batch.sigma[:, None, None, None] * torch.randn_like(batch.sdf)
+        noisy = 2 * compute_occupancy(batch.sdf) + noise
+        prediction = network(batch.features, noisy, batch.sigma, batch.flags)
         return compute_total_loss(prediction, batch)
 
     def compute_loss() -> Tensor:

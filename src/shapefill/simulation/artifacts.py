@@ -1,6 +1,7 @@
-"""How echoes are recorded: on tracked B-scans, or as a segmentation of a compounded volume.
+"""Artifacts of a sweep: echoes of T12 and the sacrum, which a lumbar label map lacks, and the
+recording of echoes on tracked B-scans or in the segmentation of a compounded volume.
 
-Points are (n, 3) in millimeters, with the beam along +X.
+Points are (n, 3) in millimeters, with the beam along +X, which is anterior, and +Z superior.
 """
 
 import numpy as np
@@ -9,9 +10,35 @@ from scipy.spatial.transform import Rotation
 
 from shapefill.geometry.arrays import Points
 
+LEVEL_SPACING_RANGE = (28, 35)
+PROCESS_SLOPE = 0.5  # the posterior elements of one level descend by this much per unit of depth
 SLICE_HALF_THICKNESS = 1.0
 FRAME_DROP_PROBABILITY = 0.1
 TRACKING_JITTER = 0.35  # the standard deviation of each frame's position
+
+
+def simulate_thoracic_echoes(echoes: Points, overrun: float, rng: Generator) -> Points:
+    """Return the top level of `echoes`, narrowed and moved one level up, to `overrun` above it."""
+    spacing = rng.uniform(*LEVEL_SPACING_RANGE)
+    heights = echoes[:, 2] - PROCESS_SLOPE * echoes[:, 0]
+    level = echoes[heights > np.quantile(heights, 0.99) - spacing]
+    level = level[np.abs(level[:, 1] - np.median(level[:, 1])) < rng.uniform(20, 40)]
+    level = level + np.array([*rng.normal([-2, 0], [2, 1]), spacing])
+    return level[level[:, 2] < echoes[:, 2].max() + overrun]
+
+
+def simulate_sacral_echoes(
+    echoes: Points, overrun: float, spacing: float, rng: Generator
+) -> Points:
+    """Return a plate with a median crest, sampled `spacing` apart, to `overrun` below `echoes`."""
+    bottom = np.quantile(echoes[:, 2], 0.005)
+    depth, midline, _ = np.median(echoes[echoes[:, 2] < bottom + 25], axis=0)
+    half_width = rng.uniform(18, 40)
+    count = int(2 * half_width * overrun / spacing**2)
+    lateral, distance = rng.uniform([-half_width, 0], [half_width, overrun], (count, 2)).T
+    crest = rng.uniform(4, 12) * np.exp(-((lateral / 5) ** 2)) * np.minimum(distance / 8, 1)
+    plate = rng.normal(2, 3) - rng.uniform(0.2, 0.9) * distance + 2 * np.cos(lateral / 4)
+    return np.column_stack([depth + plate - crest, midline + lateral, bottom - distance])
 
 
 def sample_b_scans(echoes: Points, frame_spacing: float, sweep_axis: int, rng: Generator) -> Points:
@@ -21,9 +48,8 @@ def sample_b_scans(echoes: Points, frame_spacing: float, sweep_axis: int, rng: G
     tilt vary along the sweep, and some frames have no segmentation.
     """
     centered = echoes - echoes.mean(axis=0)
-    slopes = rng.normal(0, 0.08, 3) + rng.normal(0, 0.05, 3) * np.sin(
-        centered[:, [sweep_axis]] / rng.uniform(10, 30)
-    )
+    tilt, tilt_amplitude = rng.normal(0, [[0.08], [0.05]], (2, 3))
+    slopes = tilt + tilt_amplitude * np.sin(centered[:, [sweep_axis]] / rng.uniform(10, 30))
     slopes[:, sweep_axis] = 1
     positions = (centered * slopes).sum(axis=1)
     steps = frame_spacing * rng.lognormal(0, 0.4, 2 + int(2 * np.ptp(positions) / frame_spacing))
