@@ -108,20 +108,22 @@ def build_two_shape_denoiser(shapes):
     return denoise
 
 
-@pytest.mark.parametrize("sampler", [samplers.sample_zodiac, samplers.sample_zodiac_clean])
-def test_blending_samples_the_shape_that_contains_the_scan(sampler):
+@pytest.mark.parametrize("method", samplers.BLENDED_METHODS)
+def test_blending_samples_the_shape_that_contains_the_scan(method):
     first = np.arange(400) % 2 == 0
     denoise = build_two_shape_denoiser(np.stack([2.0 * first - 1, 1 - 2.0 * first]))
     observed = first & (np.arange(400) < 300)
     for seed in range(3):
-        assert np.array_equal(sampler(denoise, observed, 200, make_generator(seed)), first)
+        actual = samplers.sample_splits(denoise, observed, 200, make_generator(seed), method)
+        assert np.array_equal(actual, first)
 
 
 def test_unblended_sampling_yields_both_shapes():
     first = np.arange(40) % 2 == 0
     denoise = build_two_shape_denoiser(np.stack([2.0 * first - 1, 1 - 2.0 * first]))
     samples = [
-        samplers.sample_unblended(denoise, first, 24, make_generator(seed)) for seed in range(40)
+        samplers.sample_splits(denoise, first, 24, make_generator(seed), "tp-odiac")
+        for seed in range(40)
     ]
     assert all(np.array_equal(grid, first) or np.array_equal(grid, ~first) for grid in samples)
     assert 12 <= sum(np.array_equal(grid, first) for grid in samples) <= 28

@@ -31,6 +31,7 @@ from shapefill.priors.octree.model import samplers, stages
 from shapefill.priors.octree.spine.anatomy import is_too_smooth
 from shapefill.priors.registry import create_backend
 from shapefill.progress import ignore_progress
+from shapefill.registration import part_search
 from shapefill.simulation.ultrasound import SweepConfig, simulate_ultrasound_scan
 
 pytestmark = pytest.mark.slow
@@ -124,16 +125,17 @@ def test_result_follows_rotation_origin_and_unit(result, scan, prior, unit, orig
 
 
 def test_earlier_pose_replaces_the_search(result, scan, prior, monkeypatch):
-    monkeypatch.delattr(registration_module, "search_coarse_poses")
+    monkeypatch.delattr(part_search, "search_coarse_poses")
     actual = shapefill.complete(scan, prior, pose=result.pose)
     assert compare_to_truth(actual.points, actual.labels, result.shape)[0] < 1.1
 
 
 def test_selection_and_completion_share_one_registration(result, scan, monkeypatch):
-    names = ("normalize_scan", "search_coarse_poses", "refine_coarse_poses")
-    spies = {name: Mock(wraps=getattr(registration_module, name)) for name in names}
+    modules = {"normalize_scan": registration_module}
+    modules |= dict.fromkeys(["search_coarse_poses", "refine_coarse_poses"], part_search)
+    spies = {name: Mock(wraps=getattr(module, name)) for name, module in modules.items()}
     for name, spy in spies.items():
-        monkeypatch.setattr(registration_module, name, spy)
+        monkeypatch.setattr(modules[name], name, spy)
     np.testing.assert_array_equal(shapefill.complete(scan).points, result.points)
     assert [spy.call_count for spy in spies.values()] == [1, 1, 1]
 

@@ -13,11 +13,7 @@ from shapefill.priors.octree.config import OctreePrior
 from shapefill.priors.octree.inference.completion import complete_registered_scan
 from shapefill.priors.octree.inference.normalization import has_enough_points
 from shapefill.priors.octree.inference.pose_scoring import find_rejection_reason, rank_poses
-from shapefill.priors.octree.inference.registration import (
-    Registration,
-    get_registration,
-    validate_registration,
-)
+from shapefill.priors.octree.inference.registration import Registration, get_registration
 from shapefill.priors.octree.model import stages
 from shapefill.priors.octree.model.networks import get_networks
 from shapefill.priors.octree.spine import anatomy
@@ -43,9 +39,7 @@ class OctreeBackend(PriorBackend):
 
     def complete_scan(self, scan: PreprocessedScan) -> Completion:
         scan.options.progress("registering", 0)
-        registration = get_registration(scan, self.prior)
-        validate_registration(registration)
-        return complete_registered_scan(registration)
+        return complete_registered_scan(get_registration(scan, self.prior))
 
     def generate_shapes(
         self, count: int, seed: int, device: str, progress: Progress

@@ -1,7 +1,7 @@
 """Calibration of a trained octree prior on validation shapes: uncertainty, limits and error."""
 
+from contextlib import suppress
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 from msgspec import structs
@@ -12,14 +12,14 @@ from shapefill.completion.preprocessing import PreprocessedScan
 from shapefill.completion.uncertainty import fit_uncertainty
 from shapefill.errors import InputError, NoFit
 from shapefill.evaluation.scores import PROTOCOLS, sample_evaluation_points, score_completion
-from shapefill.geometry.arrays import Array, Points
+from shapefill.geometry.arrays import Points
 from shapefill.geometry.shape import Shape
 from shapefill.geometry.transforms import build_similarity, transform_points
 from shapefill.priors.octree.config import Calibration, OctreePrior
 from shapefill.priors.octree.inference.completion import run_inference
 from shapefill.priors.octree.inference.normalization import MIN_SCAN_POINTS
 from shapefill.priors.octree.inference.pose_scoring import REJECTION_REASONS
-from shapefill.priors.octree.inference.registration import get_registration, validate_registration
+from shapefill.priors.octree.inference.registration import get_registration
 from shapefill.priors.octree.training.examples import ExampleGenerator
 from shapefill.priors.trials import iterate_trials
 from shapefill.training.trainer import Trainer
@@ -29,33 +29,21 @@ TRUTH_POINT_COUNT = 16_384
 LIMIT_FACTOR = 2.5  # a limit exceeds the median by this multiple of (90th percentile - median)
 
 
-class Trial(NamedTuple):
-    """The measurements of one validation scan."""
+def run_trial(scan: Points, truth: Points, prior: OctreePrior, device: str) -> tuple:
+    """Complete `scan` without rejection, or raise NoFit.
 
-    features: Array
-    errors: Array
-    chamfer_distance: float
-    scan_chamfer_distance: float
-    rejection_scores: dict[str, float]
-
-
-def run_trial(scan: Points, truth: Points, prior: OctreePrior, device: str) -> Trial | None:
-    """Complete `scan` without rejection. Return None if there is no result."""
+    Return the uncertainty's features and errors, the Chamfer distances of the completion and of
+    the scan, and the rejection scores.
+    """
     options = Options(force=True, device=device)
     registration = get_registration(PreprocessedScan(Shape(scan), options), prior)
-    try:
-        validate_registration(registration)
-        inference = run_inference(registration, validate=False)
-    except NoFit:
-        return None
+    inference = run_inference(registration, validate=False)
     pose, mesh, protocol = inference.scored_pose, inference.mesh, PROTOCOLS["spine"]
     truth = transform_points(np.linalg.inv(pose.pose), truth)
-    return Trial(
-        *inference.uncertainty.build_regression_data(mesh.points[::10], truth),
-        score_completion(sample_evaluation_points(mesh), truth, protocol)["cd"],
-        score_completion(pose.scan, truth, protocol)["cd"],
-        pose.rejection_scores,
-    )
+    features, errors = inference.uncertainty.build_regression_data(mesh.points[::10], truth)
+    clouds = sample_evaluation_points(mesh), pose.scan
+    distances = [score_completion(cloud, truth, protocol)["cd"] for cloud in clouds]
+    return features, errors, *distances, pose.rejection_scores
 
 
 def compute_limit(scores: list[float]) -> float:
@@ -69,17 +57,16 @@ def calibrate_prior(
     prior: OctreePrior, validation: ExampleGenerator, seconds: float, trainer: Trainer
 ) -> OctreePrior:
     """Return `prior` with its calibration and its validation error, measured for `seconds`."""
-    rng, device, trials = validation.rng, str(trainer.device), list[Trial]()
+    rng, device, trials = validation.rng, str(trainer.device), []
     shapes = iterate_trials(validation.shapes, seconds, MIN_TRIALS, MAX_TRIALS, trainer.progress)
     for _, shape in shapes:
         example = validation.build_example(shape)
         scan = validation.simulate_scan(example)
         pose = build_similarity(Rotation.random(rng=rng).as_matrix())
         truth = transform_points(pose, rng.permutation(example.surface[0])[:TRUTH_POINT_COUNT])
-        if len(scan) >= MIN_SCAN_POINTS and (
-            trial := run_trial(transform_points(pose, scan), truth, prior, device)
-        ):
-            trials.append(trial)
+        if len(scan) >= MIN_SCAN_POINTS:
+            with suppress(NoFit):
+                trials.append(run_trial(transform_points(pose, scan), truth, prior, device))
     if not trials:
         raise InputError("the prior completes no validation shape; increase `minutes`")
 

@@ -13,7 +13,7 @@ from shapefill.geometry.shape import Shape
 from shapefill.geometry.transforms import get_scale, transform_points
 from shapefill.priors.octree.inference.normalization import METRIC_UNITS
 from shapefill.priors.octree.inference.pose_scoring import ScoredPose, rank_poses, validate_poses
-from shapefill.priors.octree.inference.registration import Registration
+from shapefill.priors.octree.inference.registration import Registration, validate_registration
 from shapefill.priors.octree.inference.uncertainty import UncertaintyField
 from shapefill.priors.octree.model import stages
 from shapefill.priors.octree.model.networks import get_networks
@@ -38,22 +38,19 @@ class Inference(NamedTuple):
 def complete_registered_scan(registration: Registration) -> Completion:
     """Return a closed, labeled mesh of the complete shape, in the scan's frame and units."""
     inference = run_inference(registration)
-    best = build_completion(inference.mesh, inference, registration)
-    samples = [build_completion(mesh, inference, registration) for mesh in inference.samples]
-    best = replace(best, samples=samples, notes=inference.notes)
-    if not (best.shape and registration.prior.metadata.is_spine):
-        return best
-    scanned_labels = anatomy.find_scanned_levels(inference.mesh, inference.scored_pose.scan)
-    measurer = SpineMeasurer(best.shape, scanned_labels, inference.part_sdfs, best.pose)
-    return replace(
-        best,
-        compute_measurements=measurer.compute_measurements,
-        compute_landmarks=measurer.compute_landmarks,
-    )
+    meshes = [inference.mesh, *inference.samples]
+    best, *samples = (build_completion(mesh, inference, registration) for mesh in meshes)
+    if best.shape and registration.prior.metadata.is_spine:
+        scanned_labels = anatomy.find_scanned_levels(inference.mesh, inference.scored_pose.scan)
+        measurer = SpineMeasurer(best.shape, scanned_labels, inference.part_sdfs, best.pose)
+        best = replace(best, compute_measurements=measurer.compute_measurements)
+        best = replace(best, compute_landmarks=measurer.compute_landmarks)
+    return replace(best, samples=samples, notes=inference.notes)
 
 
 def run_inference(registration: Registration, validate: bool = True) -> Inference:
     """Select a pose and predict the shape. `validate=False` is for an uncalibrated prior."""
+    validate_registration(registration)
     prior, options, metadata = registration.prior, registration.options, registration.prior.metadata
     networks, ranked = get_networks(prior, options.device), rank_poses(registration)
     notes = validate_poses(ranked, registration) if validate else []
@@ -106,11 +103,9 @@ def build_completion(mesh: Shape, inference: Inference, registration: Registrati
     # Far from the origin, float32 would not resolve the mesh.
     if scan.points.dtype == np.float32 and np.abs(points).max() < 100 * np.ptp(points[:, 0]):
         points = points.astype(np.float32)
-    names = metadata.names_by_label
-    shape = replace(
-        scan, points=points, faces=mesh.faces, fields=fields | mesh.fields, part_names=names
-    )
-    normalized = registration.normalized
+    names, normalized = metadata.names_by_label, registration.normalized
+    fields |= mesh.fields
+    shape = replace(scan, points=points, faces=mesh.faces, fields=fields, part_names=names)
     is_metric = normalized.is_unit_exact and metadata.space  # label maps are in millimeters
     unit = METRIC_UNITS.get(round(normalized.unit, 6)) if is_metric else None
     return Completion(shape, pose, float(fit), part_names=names, length_unit=unit)

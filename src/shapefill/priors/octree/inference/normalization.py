@@ -1,6 +1,7 @@
 """Conversion of a scan to a centered point sample in an octree prior's units."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy import ndimage
@@ -8,6 +9,7 @@ from scipy import ndimage
 from shapefill.completion.options import Options
 from shapefill.errors import InputError
 from shapefill.geometry.arrays import Array, Points
+from shapefill.geometry.distances import select_core
 from shapefill.geometry.sampling import sample_indices, sample_surface
 from shapefill.geometry.shape import Shape
 from shapefill.geometry.surfaces import compute_label_sdf, sample_zero_level
@@ -21,20 +23,14 @@ EXTRA_MESH_UNITS = (0.01, 10.0, 100.0, 1000.0)  # for a prior from meshes, whose
 RADIUS_RANGE = (0.2, 1.6)  # of a plausible scan, relative to the templates' RMS radius
 
 
-@dataclass(frozen=True, eq=False)
-class NormalizedScan:
+class NormalizedScan(NamedTuple):
     """A centered sample of a scan, in random order and approximately in the prior's units."""
 
     points: Points
-    center: Array  # (3,) in the scan's frame
+    to_scan: Array  # (4, 4) from the frame of `points` to the scan's
     unit: float  # the scan's units per unit of `points`
     is_unit_exact: bool  # if so, registration does not rescale the scan
     is_size_plausible: bool
-
-    @property
-    def to_scan(self) -> Array:
-        """(4, 4) from the frame of `points` to the scan's."""
-        return build_similarity(np.eye(3), self.unit, self.center)
 
 
 def has_enough_points(scan: Shape) -> bool:
@@ -84,8 +80,7 @@ def normalize_scan(
             f"prior {prior.name!r} requires at least {MIN_SCAN_POINTS}"
         )
     points = sample_scan_surface(scan, np.random.default_rng(options.seed)).astype(float)
-    distances = np.linalg.norm(points - np.median(points, axis=0), axis=1)
-    points = points[distances <= 2.2 * np.quantile(distances, 0.8)]
+    points = select_core(points, 2.2)
     radius = float(np.sqrt(points.var(axis=0).sum()))
     if radius == 0:
         raise InputError("at least 80% of the scan's points are identical")
@@ -96,4 +91,5 @@ def normalize_scan(
     if unit is None:
         unit, is_exact = radius / template_radius, False
     center = points.mean(axis=0)
-    return NormalizedScan((points - center) / unit, center, unit, is_exact, is_plausible)
+    to_scan = build_similarity(np.eye(3), unit, center)
+    return NormalizedScan((points - center) / unit, to_scan, unit, is_exact, is_plausible)

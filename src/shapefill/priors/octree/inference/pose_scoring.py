@@ -7,14 +7,10 @@ import numpy as np
 from scipy import ndimage
 
 from shapefill.errors import InputError, NoFit
+from shapefill.geometry import transforms
 from shapefill.geometry.arrays import Array, Points
 from shapefill.geometry.quadrics import compute_quadric_error
-from shapefill.geometry.transforms import (
-    build_similarity,
-    get_rotation,
-    get_scale,
-    transform_points,
-)
+from shapefill.geometry.transforms import build_similarity, get_rotation, transform_points
 from shapefill.priors.octree.inference.registration import REJECTION_ADVICE, Registration
 from shapefill.priors.octree.model import stages
 from shapefill.priors.octree.model.box import mask_covered_parts
@@ -53,7 +49,7 @@ def score_pose(hypothesis: PartPoseHypothesis, registration: Registration) -> Sc
     """Predict the coarse shape under `hypothesis`, and measure how well it explains the scan."""
     networks = get_networks(registration.prior, registration.options.device)
     metadata, normalized = registration.prior.metadata, registration.normalized
-    scale = 1.0 if normalized.is_unit_exact else get_scale(hypothesis.pose)
+    scale = 1.0 if normalized.is_unit_exact else transforms.get_scale(hypothesis.pose)
     pose = build_similarity(get_rotation(hypothesis.pose), scale, hypothesis.pose[:3, 3])
     scan = transform_points(np.linalg.inv(pose), normalized.points)
 
@@ -92,9 +88,8 @@ def score_pose(hypothesis: PartPoseHypothesis, registration: Registration) -> Sc
         cost += anatomy.compute_volume_cost(volumes)
     if metadata.has_reliable_axes and mask_similar_rotations(get_rotation(pose), metadata.rotation):
         cost -= ALIGNED_AXES_BONUS
-    return ScoredPose(
-        normalized.to_scan @ pose, scan, part_mask, coarse, volumes, rejection_scores, float(cost)
-    )
+    to_scan = normalized.to_scan @ pose
+    return ScoredPose(to_scan, scan, part_mask, coarse, volumes, rejection_scores, float(cost))
 
 
 def rank_poses(registration: Registration) -> list[ScoredPose]:

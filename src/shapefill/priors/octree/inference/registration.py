@@ -1,6 +1,5 @@
 """Registration of a scan to an octree prior's templates."""
 
-import math
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -14,15 +13,8 @@ from shapefill.geometry.shape import Shape
 from shapefill.geometry.transforms import get_rotation
 from shapefill.priors.octree.config import OctreePrior
 from shapefill.priors.octree.inference.normalization import NormalizedScan, normalize_scan
-from shapefill.registration.part_search import (
-    CoarsePoses,
-    PartPoseHypothesis,
-    PartSearch,
-    PartTemplates,
-    refine_coarse_poses,
-    refine_pose,
-    search_coarse_poses,
-)
+from shapefill.registration import part_search
+from shapefill.registration.part_search import CoarsePoses, PartPoseHypothesis, PartSearch
 
 UNKNOWN_UNIT_SCALE_RANGE = (0.75, 1.5)
 MAX_CONTRADICTING_COSINE, MAX_CONTRADICTING_ERROR_RATIO = 0.4, 1.1
@@ -42,14 +34,14 @@ class Registration:
 
     @cached_property
     def coarse_poses(self) -> CoarsePoses:
-        return search_coarse_poses(self.search)
+        return part_search.search_coarse_poses(self.search)
 
     @property
     def coarse_error(self) -> float:
         """The RMS distance to the best coarsely registered template, in the scan's RMS radii."""
         if not self.normalized.is_size_plausible:
-            return math.inf
-        distance = self.coarse_poses.errors.min(initial=math.inf) * self.search.templates.length
+            return np.inf
+        distance = self.coarse_poses.errors.min(initial=np.inf) * self.search.templates.length
         return float(distance / np.sqrt(self.normalized.points.var(axis=0).sum()))
 
     @cached_property
@@ -57,12 +49,13 @@ class Registration:
         """The refined poses. With an initial pose, there is no search."""
         if self.options.initial_pose is not None:
             pose = np.linalg.solve(self.normalized.to_scan, self.options.initial_pose)
-            refined = refine_pose(pose, self.search)
+            refined = part_search.refine_pose(pose, self.search)
             return [refined] if refined else []
-        hypotheses = refine_coarse_poses(self.coarse_poses, self.search)
+        hypotheses = part_search.refine_coarse_poses(self.coarse_poses, self.search)
         if self.prior.metadata.has_reliable_axes and self.search.rotation is None:
             search = replace(self.search, rotation=self.prior.metadata.rotation)
-            return refine_coarse_poses(search_coarse_poses(search), search)[:2] + hypotheses
+            poses = part_search.search_coarse_poses(search)
+            return part_search.refine_coarse_poses(poses, search)[:2] + hypotheses
         return hypotheses
 
     @cached_property
@@ -71,17 +64,18 @@ class Registration:
         if self.search.up is None or self.options.initial_pose is not None:
             return []
         search = replace(self.search, up=None)
-        poses, errors = search_coarse_poses(search)
+        poses, errors = part_search.search_coarse_poses(search)
         max_error = MAX_CONTRADICTING_ERROR_RATIO * self.coarse_poses.errors.min(initial=np.inf)
         cosines = get_rotation(poses)[..., 2] @ self.search.up
         mask = (cosines < MAX_CONTRADICTING_COSINE) & (errors < max_error)
-        return refine_coarse_poses(CoarsePoses(poses[mask][:3], errors[mask][:3]), search)
+        best = CoarsePoses(poses[mask][:3], errors[mask][:3])
+        return part_search.refine_coarse_poses(best, search)
 
 
-def get_templates(prior: OctreePrior) -> PartTemplates:
+def get_templates(prior: OctreePrior) -> part_search.PartTemplates:
     """Return the prior's cached templates."""
     if "templates" not in prior.cache:
-        prior.cache["templates"] = PartTemplates(prior.arrays["templates"])
+        prior.cache["templates"] = part_search.PartTemplates(prior.arrays["templates"])
     return prior.cache["templates"]
 
 
@@ -101,7 +95,7 @@ def get_registration(scan: PreprocessedScan, prior: OctreePrior) -> Registration
     )
     sensor = get_sensor(shape, options)
     if sensor is not None and prior.metadata.is_spine:  # every sweep is along the prior's +X
-        search = replace(search, sensor=(sensor - normalized.center) / normalized.unit)
+        search = replace(search, sensor=(sensor - normalized.to_scan[:3, 3]) / normalized.unit)
     if not normalized.is_unit_exact and not options.size:
         search = replace(search, scale_range=UNKNOWN_UNIT_SCALE_RANGE)
     scan.registrations[prior] = Registration(prior, shape, options, normalized, search)

@@ -1,16 +1,15 @@
 """The coarse denoiser: from a noisy split grid and an optional scan to the complete shape."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from shapefill.diffusion.schedule import TIME_FEATURE_COUNT, compute_scales, embed_time
+from shapefill.diffusion.schedule import compute_scales, embed_time
 from shapefill.geometry.arrays import Array, Points
 from shapefill.models.devices import DeviceArray, autocast, get_namespace, to_float32
-from shapefill.models.network import Specs, Weights
-from shapefill.models.unet import run_unet, specify_unet
-from shapefill.priors.octree.model.box import SCAN_FEATURE_COUNT, Box, compute_scan_features
+from shapefill.models.network import Weights
+from shapefill.models.unet import run_unet
+from shapefill.priors.octree.model.box import Box, compute_scan_features
 
 LOGIT_GAIN = 3
 
@@ -41,14 +40,6 @@ class CoarseLogits(NamedTuple):
     # (batch, x, y, z, 8) the log of the 90% quantile of the distance from the predicted surface to
     # the true one, in child cells; the last axis is empty without a quantile head
     log_quantile: DeviceArray
-
-
-def specify_coarse(
-    sides: Sequence[int], part_count: int, widths: Sequence[int], blocks: int, has_head: bool
-) -> Specs:
-    inputs, outputs = 1 + 8 * SCAN_FEATURE_COUNT, 1 + 8 * (1 + part_count + has_head)
-    conditions = TIME_FEATURE_COUNT + part_count
-    return {"unet": specify_unet(inputs, outputs, conditions, widths, blocks, sides)}
 
 
 def denoise_splits(

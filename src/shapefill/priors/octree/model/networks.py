@@ -6,13 +6,15 @@ from functools import cached_property
 
 import numpy as np
 
+from shapefill.diffusion.schedule import TIME_FEATURE_COUNT
 from shapefill.geometry.arrays import Array, Points
 from shapefill.models.devices import to_device, to_numpy
 from shapefill.models.network import Network, Specs, WeightSpec
+from shapefill.models.unet import specify_unet
 from shapefill.priors.networks import get_network
 from shapefill.priors.octree.config import OctreePrior
 from shapefill.priors.octree.model import coarse
-from shapefill.priors.octree.model.box import Box
+from shapefill.priors.octree.model.box import SCAN_FEATURE_COUNT, Box
 from shapefill.priors.octree.model.coarse import CoarseLogits, Conditioning
 from shapefill.priors.octree.model.fine import specify_fine
 from shapefill.priors.octree.model.vae import specify_vae
@@ -33,13 +35,15 @@ class OctreeNetworks(Network):
     has_quantile_head: bool = False
 
     def specify_weights(self) -> Specs:
-        sizes = self.sides, len(self.labels), self.widths, self.blocks
+        part_count, inputs = len(self.labels), 1 + 8 * SCAN_FEATURE_COUNT
+        outputs = 1 + 8 * (1 + part_count + self.has_quantile_head)
+        sizes = TIME_FEATURE_COUNT + part_count, self.widths, self.blocks, self.sides
         return {
-            "coarse": coarse.specify_coarse(*sizes, self.has_quantile_head),
+            "coarse": {"unet": specify_unet(inputs, outputs, *sizes)},
             "vae": specify_vae(self.vae_width, self.depth),
             "fine": specify_fine(self.graph_width),
             # Each part's 5th-percentile training volume, in cells of the latent depth.
-            "volumes": WeightSpec((len(self.labels),)),
+            "volumes": WeightSpec((part_count,)),
         }
 
     @property
@@ -59,10 +63,6 @@ class OctreeNetworks(Network):
         """Return the coarse stage's output for a batch of one."""
         inputs = (to_device(values, self.device) for values in (noisy, [t], *conditioning))
         return CoarseLogits(*map(to_numpy, coarse.denoise_splits(self.weights["coarse"], *inputs)))
-
-    def predict_mean(self, conditioning: Conditioning) -> CoarseLogits:
-        """Return the coarse stage's output at infinite noise."""
-        return self.predict_logits(np.zeros((1, *self.sides)), 1, conditioning)
 
 
 def get_networks(prior: OctreePrior, device: str) -> OctreeNetworks:

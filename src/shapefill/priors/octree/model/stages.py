@@ -33,7 +33,6 @@ DEFAULT_STEP_COUNTS = (24, 6)  # of the coarse and the fine stage
 MIN_RELATIVE_VOLUME = 0.35  # a smaller part is spurious
 THIN_PART_BIAS = 0.7  # a logit
 PART_CLEARANCE = 0.1  # between adjacent parts, in cells
-BLENDED_SAMPLERS = {"zodiac": samplers.sample_zodiac, "zodiac-clean": samplers.sample_zodiac_clean}
 
 type PartSdfs = dict[int, ScalarGrid]  # by label
 
@@ -89,7 +88,8 @@ def predict_coarse_shape(
         flip_axes = [1] if is_symmetric and index else []
         shifted = scan + np.multiply(shift, box.get_cell_size(LATENT_DEPTH))
         augmented = shifted * MIRROR if flip_axes else shifted
-        logits = networks.predict_mean(networks.encode_scan(augmented, part_mask))
+        conditioning = networks.encode_scan(augmented, part_mask)
+        logits = networks.predict_logits(np.zeros((1, *box.sides)), 1, conditioning)
         restore_grid = partial(invert_augmentation, flip_axes=flip_axes, shift=shift)
         occupancies.append(restore_grid(ungroup_children(expit(logits.occupancy[0]))))
         probabilities.append(restore_grid(compute_part_probabilities(logits.parts[0])))
@@ -135,14 +135,6 @@ def compute_relative_volumes(networks: OctreeNetworks, coarse: CoarseShape) -> A
     return volumes / to_numpy(networks.weights["volumes"]).clip(min=1)
 
 
-def upsample_linear(grid: Array, factor: int) -> Array:
-    """Return the (x, y, z) `grid` interpolated at `factor` times as many cell centers a side."""
-    for side in grid.shape:  # each product moves the first axis to the end
-        weights = ndimage.zoom(np.eye(side), (1, factor), order=1, mode="nearest", grid_mode=True)
-        grid = np.tensordot(grid, weights.astype(grid.dtype), (0, 0))
-    return grid
-
-
 def split_sdf(networks: OctreeNetworks, coarse: CoarseShape, sdf: Array) -> PartSdfs:
     """Split `sdf`, in truncations, by label. Adjacent parts touch, so it would fuse them."""
     box, probabilities = networks.box, coarse.part_probabilities
@@ -158,7 +150,10 @@ def split_sdf(networks: OctreeNetworks, coarse: CoarseShape, sdf: Array) -> Part
         local = probabilities[tuple(map(slice, low, high, strict=True))][..., present] + 1e-30
         local = local / local.sum(3, keepdims=True)
         max_other = np.delete(local, rank, axis=3).max(3, initial=0)
-        margin = upsample_linear((max_other - local[..., rank]) / 2 + PART_CLEARANCE / 2, factor)
+        margin = (max_other - local[..., rank]) / 2 + PART_CLEARANCE / 2
+        for side in margin.shape:  # linear upsampling; each product moves the first axis to the end
+            zoom = ndimage.zoom(np.eye(side), (1, factor), order=1, mode="nearest", grid_mode=True)
+            margin = np.tensordot(margin, zoom.astype(margin.dtype), (0, 0))
         window = tuple(slice(factor * a, factor * b) for a, b in zip(low, high, strict=True))
         values = box.truncation * np.maximum(sdf[window], margin)
         origin = grid.origin + factor * grid.spacing * low
@@ -190,20 +185,17 @@ def sample_part_sdfs(
 ) -> PartSdfs:
     """Return one sample. Of the paper's methods, only TP-ODIAC conditions a network on `scan`."""
     null, is_default = networks.null_conditioning, method == "auto"
-    coarse_count, fine_count = (
-        DEFAULT_STEP_COUNTS if is_default else [samplers.PAPER_STEP_COUNT] * 2
-    )
-    sampler = BLENDED_SAMPLERS.get(method, samplers.sample_unblended)
-    conditioning = null if method in BLENDED_SAMPLERS else scan
+    step_counts = DEFAULT_STEP_COUNTS if is_default else [samplers.PAPER_STEP_COUNT] * 2
+    conditioning = null if method in samplers.BLENDED_METHODS else scan
 
     def denoise_splits(grid: Array, t: float) -> Array:
         return np.tanh(networks.predict_logits(grid, t, conditioning).splits / 2)
 
-    splits = sampler(denoise_splits, scan.splits, coarse_count, rng)
+    splits = samplers.sample_splits(denoise_splits, scan.splits, step_counts[0], rng, method)
     logits = networks.predict_logits(2.0 * splits - 1, MIN_COARSE_TIME, conditioning)
     parts = compute_part_probabilities(logits.parts[0])
     coarse = CoarseShape(splits[0], logits.occupancy[0], parts)
-    return run_fine_stage(networks, coarse, scan if is_default else null, fine_count, rng)
+    return run_fine_stage(networks, coarse, scan if is_default else null, step_counts[1], rng)
 
 
 def extract_mesh(part_sdfs: PartSdfs) -> Shape:

@@ -31,23 +31,18 @@ def list_knots(box: Box, warp: Array) -> Array:
     return np.stack(np.meshgrid(*axes, indexing="ij"), -1)
 
 
-def build_interpolation_weights(cell_count: int, knot_count: int) -> Tensor:
-    """Return the (cell_count, knot_count) weights of linear interpolation."""
-    positions = (torch.arange(cell_count) + 0.5) / cell_count * (knot_count - 1)
-    return (1 - (positions[:, None] - torch.arange(knot_count)).abs()).clamp(min=0)
-
-
-def rasterize_shape(
-    shape: LabeledShape, box: Box, depth: int, warp: Array
-) -> tuple[Tensor, Tensor]:
-    """Return the truncated SDF and the nearest label, or 0, at each cell center of `depth`."""
+def rasterize_shape(parts: LabeledShape, box: Box, depth: int, warp: Array) -> Example:
+    """Return the example on the grid of `depth`. `parts` are keyed by their indices."""
     cell_size, grid_shape = box.get_cell_size(depth), box.get_grid_shape(depth)
     sdf = torch.full(grid_shape, box.truncation)
-    labels = torch.zeros(grid_shape, dtype=torch.uint8)
+    part_grid = torch.full(grid_shape, -1, dtype=torch.int16)
     knots = list_knots(box, warp) + warp
-    weights = list(map(build_interpolation_weights, grid_shape, warp.shape[:3], strict=True))
+    weights = []  # (cells, knots) of linear interpolation along each axis
+    for cell_count, knot_count in zip(grid_shape, warp.shape[:3], strict=True):
+        centers = (torch.arange(cell_count) + 0.5) / cell_count * (knot_count - 1)
+        weights.append((1 - (centers[:, None] - torch.arange(knot_count)).abs()).clamp(min=0))
     margin = 2.5 * box.truncation / cell_size
-    for label, part in shape.items():
+    for index, part in parts.items():
         points = (part.points + box.half_extents) / cell_size
         bounds = np.maximum([points.min(axis=0) - margin, points.max(axis=0) + margin + 1], 0)
         window = tuple(map(slice, *bounds.astype(int), strict=True))
@@ -57,12 +52,10 @@ def rasterize_shape(
         for axis in (2, 1, 0):
             grid = torch.tensordot(weights[axis][window[axis]], grid, ([1], [2]))
         values = torch.from_numpy(part.sdf.values)[None, None]
-        sampled = functional.grid_sample(
-            values, grid[None], padding_mode="border", align_corners=True
-        )[0, 0]
-        labels[window].masked_fill_(sampled < sdf[window], label)
+        sampled = functional.grid_sample(values, grid[None], "bilinear", "border", True)[0, 0]
+        part_grid[window].masked_fill_(sampled < sdf[window], index)
         sdf[window].clamp_(max=sampled)
-    return sdf.clamp_(min=-box.truncation), labels
+    return Example(box, sdf.clamp_(min=-box.truncation), part_grid)
 
 
 def downsample_grid(grid: Tensor, box: Box) -> Tensor:
@@ -147,9 +140,8 @@ class ExampleGenerator:
 
     def build_example(self, shape: LabeledShape, warp: Array = ZERO_WARP) -> Example:
         """Rasterize `shape`, displaced by `warp`."""
-        indexed = {1 + self.labels.index(label): part for label, part in shape.items()}
-        sdf, part_numbers = rasterize_shape(indexed, self.box, self.depth + 1, warp)
-        return Example(self.box, sdf, part_numbers.short() - 1)
+        parts = {self.labels.index(label): part for label, part in shape.items()}
+        return rasterize_shape(parts, self.box, self.depth + 1, warp)
 
     def sample_shape(self) -> LabeledShape:
         return self.shapes[self.rng.integers(len(self.shapes))]

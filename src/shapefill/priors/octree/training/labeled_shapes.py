@@ -7,14 +7,11 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from shapefill.geometry.arrays import Array, Points
-from shapefill.geometry.shape import Shape
 from shapefill.geometry.surfaces import ScalarGrid, sample_zero_level
 from shapefill.geometry.transforms import build_similarity, transform_points
 from shapefill.priors.octree.model.box import LATENT_DEPTH, Box
 from shapefill.registration.icp import Correspondences, fit_similarity
 
-MAX_SDF_RESOLUTION = 160  # voxels along a typical shape
-MAX_PART_VOXELS, MAX_TOTAL_VOXELS = 200_000, 36_000_000  # these bound the preparation time
 MAX_SPLIT_CELLS = 8192
 BOX_PADDING = 1.165  # a factor, for augmented shapes
 LANDMARK_COUNT = 400
@@ -60,18 +57,6 @@ def build_labeled_shape(part_sdfs: dict[int, ScalarGrid]) -> LabeledShape:
         landmarks = np.random.default_rng(0).choice(surface, LANDMARK_COUNT).astype(float)
         shape[label] = Part(sdf, landmarks, np.eye(4), np.eye(4))
     return shape
-
-
-def compute_voxel_size(solids: list[Shape], poses: Array) -> float:
-    """Return the SDF spacing for `solids` under their (n, 4, 4) `poses`, in the prior's units."""
-    extents = [
-        np.ptp(transform_points(pose, solid.points[::7]), axis=0)
-        for solid, pose in zip(solids, poses, strict=True)
-    ]
-    extent = np.median(extents, axis=0)
-    part_count = np.median([len(np.unique(solid.fields.get("label", 1))) for solid in solids])
-    voxel_count = min(part_count * MAX_PART_VOXELS, MAX_TOTAL_VOXELS / len(solids))
-    return float(max(extent.max() / MAX_SDF_RESOLUTION, (extent.prod() / voxel_count) ** (1 / 3)))
 
 
 def register_affine(source: Points, target: Points) -> Array:

@@ -88,13 +88,11 @@ def compute_sdf_loss(decoded: vae.DecodedSdf, sdf: Array, rng: Generator) -> Ten
     """Return the mean error of `decoded` at random positions in random leaves."""
     tree = decoded.tree
     leaves = rng.integers(len(tree.sizes), size=SDF_SAMPLE_COUNT)
-    cells = 2 * tree.corners[leaves] + rng.integers(
-        2 * tree.sizes[leaves, None], size=(len(leaves), 3)
-    )
+    offsets = rng.integers(2 * tree.sizes[leaves, None], size=(len(leaves), 3))
+    cells = 2 * tree.corners[leaves] + offsets
     target = to_device(gather_cells(sdf, cells), decoded.coefficients.device)
-    errors = functional.smooth_l1_loss(
-        decoded.evaluate_points((cells + 0.5) / 2), target, reduction="none", beta=0.05
-    )
+    predicted = decoded.evaluate_points((cells + 0.5) / 2)
+    errors = functional.smooth_l1_loss(predicted, target, reduction="none", beta=0.05)
     return (errors * (1.5 - target.abs())).mean()
 
 

@@ -9,13 +9,9 @@ from shapefill.errors import InputError
 from shapefill.geometry.arrays import Array, Points
 from shapefill.priors.octree.model.networks import OctreeNetworks
 from shapefill.priors.octree.model.stages import predict_coarse_shape, predict_part_sdfs
+from shapefill.priors.octree.training import labeled_shapes
 from shapefill.priors.octree.training.examples import Example, ExampleGenerator
-from shapefill.priors.octree.training.labeled_shapes import (
-    LabeledShape,
-    align_to_reference,
-    build_labeled_shape,
-    select_reference_shape,
-)
+from shapefill.priors.octree.training.labeled_shapes import LabeledShape, align_to_reference
 from shapefill.registration.part_search import COARSE_TEMPLATE_COUNT
 
 TEMPLATE_POINT_COUNT = 2500
@@ -33,22 +29,13 @@ def simulate_visibility(example: Example, examples: ExampleGenerator) -> tuple[l
     return scans, masks[:, :-1]
 
 
-def sample_visible_surface(example: Example, examples: ExampleGenerator) -> Array:
-    """Return (points, 7) positions, normals and part indices, weighted by simulated scans."""
-    points, normals = example.surface
-    weights = simulate_visibility(example, examples)[1].sum(axis=0) ** 1.5 + 1e-9
-    with_replacement = len(points) < TEMPLATE_POINT_COUNT
-    indices = examples.rng.choice(
-        len(points), TEMPLATE_POINT_COUNT, with_replacement, weights / weights.sum()
-    )
-    part_indices = np.maximum(example.find_part_indices(points[indices]), 0)
-    return np.column_stack([points[indices], normals[indices], part_indices])
-
-
 def generate_template(
     networks: OctreeNetworks, examples: ExampleGenerator, reference: LabeledShape
 ) -> Array | None:
-    """Complete a large scan of an augmented shape. Return None if the result lacks a part."""
+    """Complete a large scan of an augmented shape. Return None if the result lacks a part.
+
+    A template is (points, 7) positions, normals and part indices, weighted by simulated scans.
+    """
     example = examples.generate_example()
     scans, masks = simulate_visibility(example, examples)
     scan = scans[masks.sum(axis=1).argmax()]
@@ -57,13 +44,19 @@ def generate_template(
     part_sdfs = predict_part_sdfs(networks, networks.encode_scan(scan, part_mask), mean)[1]
     if not set(part_sdfs) >= set(reference):
         return None
-    shape = align_to_reference(build_labeled_shape(part_sdfs), reference)
-    return sample_visible_surface(examples.build_example(shape), examples)
+    shape = align_to_reference(labeled_shapes.build_labeled_shape(part_sdfs), reference)
+    example = examples.build_example(shape)
+    points, normals = example.surface
+    weights = simulate_visibility(example, examples)[1].sum(axis=0) ** 1.5 + 1e-9
+    count = TEMPLATE_POINT_COUNT
+    indices = examples.rng.choice(len(points), count, len(points) < count, weights / weights.sum())
+    part_indices = np.maximum(example.find_part_indices(points[indices]), 0)
+    return np.column_stack([points[indices], normals[indices], part_indices])
 
 
 def generate_templates(networks: OctreeNetworks, examples: ExampleGenerator, count: int) -> Array:
     """Return up to (count, points, 7) templates, the most typical first for coarse registration."""
-    reference = select_reference_shape(examples.shapes)
+    reference = labeled_shapes.select_reference_shape(examples.shapes)
     attempts = (generate_template(networks, examples, reference) for _ in range(2 * count))
     templates = list(islice((attempt for attempt in attempts if attempt is not None), count))
     if len(templates) < COARSE_TEMPLATE_COUNT:

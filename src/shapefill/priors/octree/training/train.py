@@ -9,9 +9,9 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from shapefill.errors import InputError
-from shapefill.geometry.arrays import Array, Points
+from shapefill.geometry.arrays import Points
 from shapefill.geometry.surfaces import compute_part_sdfs
-from shapefill.geometry.transforms import build_similarity
+from shapefill.geometry.transforms import build_similarity, transform_points
 from shapefill.models.devices import to_device
 from shapefill.priors.base import Prior
 from shapefill.priors.networks import export_weights, read_weights
@@ -33,6 +33,8 @@ DEFAULT_SIZES = {"widths": (32, 64, 128), "blocks": 5, "depth": 6}
 FIXED_SIZES = {"graph_width": 32, "vae_width": 24}  # no option sets these
 COARSE_BATCH_SIZE = 6
 MAX_PARTS = 32
+MAX_SDF_RESOLUTION = 160  # voxels along a typical shape
+MAX_PART_VOXELS, MAX_TOTAL_VOXELS = 200_000, 36_000_000  # these bound the preparation time
 LUMBAR_LABELS = ([1, 2, 3, 4, 5], [1, 2, 3, 4, 5, 6])  # a spine's levels are then named L1 to L6
 MIN_CELL_VOXELS = 1.3  # the smallest latent cell, in voxels of the label maps
 TEMPLATE_COUNT_RANGE = (3, 32)
@@ -43,19 +45,20 @@ def load_labeled_shapes(dataset: TrainingSet, trainer: Trainer) -> list[LabeledS
     """Return the per-part SDFs of each shape, under its alignment."""
     solids = [source.solid for source in dataset.sources if source.solid]
     poses = dataset.compute_poses()
-    voxel_size = labeled_shapes.compute_voxel_size(solids, poses)
+    clouds = map(transform_points, poses, (solid.points[::7] for solid in solids), strict=True)
+    extent = np.median([np.ptp(cloud, axis=0) for cloud in clouds], axis=0)
+    part_count = np.median([len(np.unique(solid.fields.get("label", 1))) for solid in solids])
+    voxel_count = min(part_count * MAX_PART_VOXELS, MAX_TOTAL_VOXELS / len(solids))
+    spacing = max(extent.max() / MAX_SDF_RESOLUTION, (extent.prod() / voxel_count) ** (1 / 3))
     shapes: list[LabeledShape] = []
     for source, solid, pose in zip(dataset.sources, solids, poses, strict=True):
         trainer.progress("computing SDFs", len(shapes) / len(solids))
         if solid.image and len(np.unique(solid.image.labels)) > MAX_PARTS + 1:
             raise InputError(f"{source.file}: more than {MAX_PARTS} labels; select some by `label`")
-        shapes.append(
-            labeled_shapes.build_labeled_shape(compute_part_sdfs(solid, pose, voxel_size))
-        )
-        if not shapes[-1]:
-            raise InputError(
-                f"{source.file}: too thin or small for the training voxel size, {voxel_size:.3g}"
-            )
+        if not (sdfs := compute_part_sdfs(solid, pose, float(spacing))):
+            message = f"too thin or small for the training voxel size, {spacing:.3g}"
+            raise InputError(f"{source.file}: {message}")
+        shapes.append(labeled_shapes.build_labeled_shape(sdfs))
     return shapes
 
 
@@ -74,10 +77,9 @@ def is_mirror_symmetric(shapes: list[LabeledShape], box: Box) -> bool:
     return bool(is_medial and collection.matches_distribution(descriptors[:, :, ::-1], descriptors))
 
 
-def build_metadata(
-    dataset: TrainingSet, examples: ExampleGenerator, is_spine: bool
-) -> OctreeMetadata:
+def build_metadata(dataset: TrainingSet, examples: ExampleGenerator) -> OctreeMetadata:
     shapes, labels = examples.shapes, examples.labels
+    is_spine = isinstance(examples, SpineExampleGenerator)
     counts = Counter(label for shape in shapes for label in shape)
     sizes = [np.ptp(labeled_shapes.concatenate_points(shape), axis=0).max() for shape in shapes]
     prefix = "L" if is_spine and labels in LUMBAR_LABELS else "part "
@@ -94,16 +96,6 @@ def build_metadata(
         part_frequencies=[round(counts[label] / len(shapes), 3) for label in labels],
         calibration=Calibration([], {}),  # measured after training
     )
-
-
-def compute_min_volumes(examples: ExampleGenerator) -> Array:
-    """Return each part's 5th-percentile volume, in cells of the latent depth."""
-    cell_size, min_volumes = examples.box.get_cell_size(LATENT_DEPTH), []
-    for label in examples.labels:
-        sdfs = [shape[label].sdf for shape in examples.shapes if label in shape]
-        volumes = [(sdf.values < 0).sum() * (sdf.spacing / cell_size) ** 3 for sdf in sdfs]
-        min_volumes.append(np.quantile(volumes or 0, 0.05))
-    return np.array(min_volumes)
 
 
 def initialize_networks(
@@ -156,18 +148,16 @@ def train_prior(
     dataset: TrainingSet, trainer: Trainer, start: OctreePrior | None, sizes: dict[str, Any]
 ) -> OctreePrior:
     """Return a calibrated prior. Its weights and sizes come from `start`, or else from `sizes`."""
-    calibration_seconds = float(
-        np.clip(CALIBRATION_FRACTION * trainer.get_remaining_seconds(), *CALIBRATION_SECONDS_RANGE)
-    )
+    budget = trainer.get_remaining_seconds()
+    calibration_seconds = float(np.clip(CALIBRATION_FRACTION * budget, *CALIBRATION_SECONDS_RANGE))
     shapes = load_labeled_shapes(dataset, trainer)
     is_spine = bool(dataset.compute_size_range()) and are_spines(shapes)
     shapes = align_spines(shapes) if is_spine else shapes
     spacings = [np.linalg.norm(image.affine[:3, :3], axis=0).min() for image in dataset.label_maps]
     shapes, box = labeled_shapes.fit_box(shapes, MIN_CELL_VOXELS * float(np.median(spacings or 0)))
     labels = sorted({label for shape in shapes for label in shape})
-    split = collection.split_train_validation(
-        normalize_points(shapes, box), np.ones(len(shapes)), trainer.seed
-    )
+    clouds = normalize_points(shapes, box)
+    split = collection.split_train_validation(clouds, np.ones(len(shapes)), trainer.seed)
     training_shapes, validation_shapes = ([shapes[i] for i in indices] for indices in split)
 
     settings: dict[str, Any] = start.architecture if start else DEFAULT_SIZES | FIXED_SIZES | sizes
@@ -178,7 +168,12 @@ def train_prior(
     examples = (SpineExampleGenerator if is_spine else ExampleGenerator)(
         training_shapes, box, labels, is_symmetric, trainer.rng, architecture["depth"]
     )
-    networks.weights["volumes"] = to_device(compute_min_volumes(examples), trainer.device)
+    cell_size, min_volumes = box.get_cell_size(LATENT_DEPTH), []
+    for label in labels:
+        sdfs = [shape[label].sdf for shape in training_shapes if label in shape]
+        volumes = [(sdf.values < 0).sum() * (sdf.spacing / cell_size) ** 3 for sdf in sdfs]
+        min_volumes.append(np.quantile(volumes or 0, 0.05))
+    networks.weights["volumes"] = to_device(min_volumes, trainer.device)
     remaining_seconds = trainer.get_remaining_seconds()
     seconds = max(remaining_seconds - 1.3 * calibration_seconds, remaining_seconds / 4)
     step_count = fit_networks(networks, examples, trainer, seconds)
@@ -188,7 +183,7 @@ def train_prior(
     template_count = int(np.clip(calibration_seconds / 2, *TEMPLATE_COUNT_RANGE))
     templates = generate_templates(networks, examples, template_count)
     arrays = export_weights(networks) | {"templates": templates}
-    metadata = build_metadata(dataset, examples, is_spine)
+    metadata = build_metadata(dataset, examples)
     prior = Prior("new", "octree", architecture, metadata, {}, arrays)
     validation = replace(examples, shapes=validation_shapes)
     prior = calibrate_prior(prior, validation, 0.6 * calibration_seconds, trainer)

@@ -74,24 +74,6 @@ def encode_hits(points: DeviceArray, is_valid: DeviceArray, grid_size: int) -> l
     return [*means, xp.flip(means[0], axis=1), xp.flip(means[0], axis=2)]
 
 
-def encode_rays(
-    points: DeviceArray,
-    is_valid: DeviceArray,
-    sensor: DeviceArray,
-    is_free: DeviceArray,
-    grid_size: int,
-) -> DeviceArray:
-    """Return (batch, n³): +0.5 in observed free space, -0.5 behind the scan, else 0."""
-    xp = get_namespace(points.device)
-    pixel_size, map_size = RAY_PIXEL_VOXELS * 2 / grid_size, round(RAY_MAP_RATIO * grid_size)
-    scan = project_points(points, sensor, pixel_size, map_size)
-    centers = build_voxel_centers(grid_size, points.device).reshape(1, -1, 3)
-    voxels = project_points(centers, sensor, pixel_size, map_size)
-    hit_depth = xp.take_along_axis(render_depth(scan, is_valid, map_size), voxels.pixel, axis=1)
-    clearance = ((hit_depth - voxels.depth) * (grid_size / 4)).clip(-1, 1)
-    return 0.5 * xp.where(hit_depth < NO_HIT, clearance, to_float32(is_free))
-
-
 def encode_scan(
     points: DeviceArray,
     is_valid: DeviceArray,
@@ -107,8 +89,14 @@ def encode_scan(
     support plane, or infinity.
     """
     xp, size = get_namespace(points.device), round(heights.shape[1] ** (1 / 3))
+    pixel_size, map_size = RAY_PIXEL_VOXELS * 2 / size, round(RAY_MAP_RATIO * size)
+    centers = build_voxel_centers(size, points.device).reshape(1, -1, 3)
+    scan, voxels = (project_points(p, sensor, pixel_size, map_size) for p in (points, centers))
+    hit_depth = xp.take_along_axis(render_depth(scan, is_valid, map_size), voxels.pixel, axis=1)
+    clearance = ((hit_depth - voxels.depth) * (size / 4)).clip(-1, 1)
     is_free = views[..., 0] > 0.25  # by over one voxel
-    rays = encode_rays(points, is_valid, sensor, is_free, size) * has_sensor[:, None]
+    # The rays are +0.5 in observed free space, -0.5 behind the scan, and otherwise 0.
+    rays = 0.5 * xp.where(hit_depth < NO_HIT, clearance, to_float32(is_free)) * has_sensor[:, None]
     support = 0.5 - 0.5 * xp.sign(heights) * (1 - 2 / (abs(heights) + 2))
     hits, context = encode_hits(points, is_valid, size), [rays, *xp.unstack(views, axis=2), support]
     return xp.stack(hits + [values.reshape(hits[0].shape) for values in context], axis=4)
