@@ -39,7 +39,7 @@ def apply_linear(inputs: DeviceArray, layer: Weights) -> DeviceArray:
 
 
 @cache
-def build_winograd_matrices(side: int) -> tuple[Array, Array, Array]:
+def build_winograd_matrices(side: int) -> tuple[Array, ...]:
     """Return the (6, tiles, side), (6, 3) and (4, 6) transforms of input, kernel and output."""
     powers = np.vander([0, 1, -1, 0.5, -0.5, 2], increasing=True)
     tiles = np.eye(side + 6, side, -1)[np.arange(6)[:, None] + np.arange(0, side, 4)]

@@ -51,7 +51,7 @@ def specify_mlp(*widths: int, output_gain: float = 1.0) -> Specs:
 
 def flatten_tree(tree: Specs | Weights, prefix: str = "") -> dict[str, Any]:
     """Return the leaves of `tree` by their dotted names, which are those in a prior's file."""
-    leaves = {}
+    leaves: dict[str, Any] = {}
     for key, node in tree.items():
         name = prefix + key
         leaves |= {name: node} if hasattr(node, "shape") else flatten_tree(node, f"{name}.")

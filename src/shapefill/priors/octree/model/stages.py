@@ -72,7 +72,7 @@ def compute_logits(probabilities: Array) -> Array:
 
 def invert_augmentation(grid: Array, flip_axes: list[int], shift: tuple[int, int, int]) -> Array:
     """Return the (x, y, z, ...) `grid` of a scan that was shifted, then flipped, without either."""
-    return np.roll(np.flip(grid, flip_axes), np.negative(shift), (0, 1, 2))
+    return np.roll(np.flip(grid, tuple(flip_axes)), [-step for step in shift], (0, 1, 2))
 
 
 def predict_coarse_shape(
