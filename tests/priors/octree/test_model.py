@@ -7,6 +7,7 @@ from scipy.special import softmax
 from shapefill.diffusion.schedule import compute_scales
 from shapefill.priors.octree.model import samplers
 from shapefill.priors.octree.model.box import Box, compute_scan_features
+from shapefill.priors.octree.model.layers import compute_neighbor_means
 from shapefill.priors.octree.model.networks import OctreeNetworks
 from shapefill.priors.octree.model.tree import Octree, group_children, ungroup_children
 from shapefill.priors.octree.model.vae import (
@@ -41,7 +42,7 @@ def test_ungroup_children_inverts_group_children():
 
 def test_graph_convolution_averages_the_leaves_across_each_face(tree):
     features = make_generator().random((len(tree.sizes), 2), np.float32)
-    means = (tree.adjacency @ features).reshape(-1, 7, 2)
+    means = compute_neighbor_means(features, tree).reshape(-1, 7, 2)
     low, high = tree.corners, tree.corners + tree.sizes[:, None]
     overlap = np.minimum(high[:, None], high) - np.maximum(low[:, None], low)
     for face in range(6):

@@ -13,11 +13,19 @@ def specify_graph_block(width: int) -> Specs:
     return {"convolve": convolve, "mix": specify_linear(width, width, 0)}
 
 
+def compute_neighbor_means(features: DeviceArray, tree: Octree) -> DeviceArray:
+    """Map (leaves, width) `features` to their (leaves, 7 * width) means over each type of edge."""
+    xp, (groups, indices) = get_namespace(features.device), tree.adjacency
+    table = xp.concat([features, multiply_sparse(features, groups)])
+    means = xp.take(table, xp.asarray(indices, device=features.device), axis=0)
+    return means.reshape(len(features), -1)
+
+
 def apply_graph_block(
     features: DeviceArray, block: Weights, tree: Octree, bias: DeviceArray | float = 0.0
 ) -> DeviceArray:
     """Apply a residual graph convolution, with one weight matrix for each type of edge."""
-    means = multiply_sparse(features, tree.adjacency).reshape(len(features), -1)
+    means = compute_neighbor_means(features, tree)
     layer = {"weight": block["convolve"]["weight"], "bias": block["convolve"]["bias"] + bias}
     return features + apply_linear(apply_silu(apply_linear(means, layer)), block["mix"])
 

@@ -74,8 +74,11 @@ class Octree:
         return np.stack([self.sizes > 1, self.sizes > 2], 1, dtype=np.float32)
 
     @cached_property
-    def adjacency(self) -> csr_array:
-        """The (leaves * 7, leaves) matrix that averages over each leaf's edges of each type."""
+    def adjacency(self) -> tuple[csr_array, Array]:
+        """A matrix that averages groups of leaves, and (leaves * 7,) indices of the neighbors.
+
+        An index beyond the leaves is that of a group: a face with several neighbors, or none.
+        """
         leaves = np.arange(len(self.sizes))
         padded = np.pad(self.leaf_indices, 1, constant_values=-1)
         target_lists, source_lists = [EDGE_TYPE_COUNT * leaves + 6], [leaves]
@@ -93,4 +96,8 @@ class Octree:
             source_lists += [neighbors[linked], smaller]
         targets, sources = np.concatenate(target_lists), np.concatenate(source_lists)
         weights = (1 / np.bincount(targets)[targets]).astype(np.float32)
-        return csr_array((weights, (targets, sources)))
+        matrix = csr_array((weights, (targets, sources)))
+        groups = np.flatnonzero(np.diff(matrix.indptr) != 1)
+        indices = matrix.indices[matrix.indptr[:-1]].astype(int)
+        indices[groups] = len(leaves) + np.arange(len(groups))
+        return matrix[groups], indices
