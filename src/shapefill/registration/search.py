@@ -12,7 +12,7 @@ from shapefill.geometry.arrays import Array, Points
 from shapefill.geometry.distances import compute_nearest_distances
 from shapefill.geometry.sampling import downsample_evenly
 from shapefill.registration import icp
-from shapefill.registration.histograms import compute_histograms
+from shapefill.registration.histograms import BIN_COUNT, compute_histograms
 from shapefill.simulation import visibility
 
 TEMPLATE_POINT_COUNT = 768
@@ -79,9 +79,11 @@ class PartialViewTemplates:
         self.centroids = (weights @ clouds).reshape(-1, 3)
         variances = (weights @ np.square(clouds)).reshape(-1, 3) - self.centroids**2
         self.radii = np.sqrt(np.maximum(variances.sum(axis=1), 1e-4))  # RMS
-        centered = clouds.repeat(VIEW_COUNT, axis=0) - self.centroids[:, None]
-        scaled = centered / (HISTOGRAM_RADIUS * self.radii[:, None, None])
-        self.histograms = compute_histograms(scaled, masks)
+        self.histograms = np.empty((len(masks), BIN_COUNT**3), np.float32)
+        for cloud, views in zip(clouds, np.arange(len(masks)).reshape(-1, VIEW_COUNT), strict=True):
+            scales = HISTOGRAM_RADIUS * self.radii[views, None, None]
+            scaled = (cloud - self.centroids[views, None]) / scales
+            self.histograms[views] = compute_histograms(scaled, masks[views])
 
     def get_view_points(self, view_indices: Array, count: int) -> Points:
         """Return (len(view_indices), count, 3) points, repeated where a view has too few."""
