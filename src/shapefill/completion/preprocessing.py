@@ -75,12 +75,14 @@ class PreprocessedScan:
             support = find_view_support(points, shape.views, up, rng)
         if support is not None:
             points, has_background = points[mask_off_support(points, support)], False
-        segmentation = segment_object(
-            points, up, sensor, rng, has_background, compute_mean_normal(shape), self.has_only_parts
-        )
-        segmentation = replace(segmentation, support_plane=support.plane if support else None)
-        validate_point_count(len(segmentation.points))
-        return segmentation
+        normal = None  # the area-weighted mean of a mesh's unit normals
+        if shape.faces is not None:
+            faces = shape.faces[:: 1 + len(shape.faces) // MESH_SAMPLES]
+            normals = compute_area_normals(shape.points[faces].astype(float))
+            normal = normals.sum(axis=0) / (np.linalg.norm(normals, axis=1).sum() or 1)
+        found = segment_object(points, up, sensor, rng, has_background, normal, self.has_only_parts)
+        validate_point_count(len(found.points))
+        return replace(found, support_plane=support.plane if support else None)
 
     @property
     def support_plane(self) -> Plane | None:
@@ -138,7 +140,10 @@ def preprocess_scan(
         raise InputError(f"none of the scan's {shape.skipped:,} points is finite")
     if shape.faces is None:
         validate_point_count(len(shape.points))
-    validate_scale(shape.points)
+    sample = shape.points[:: 1 + len(shape.points) // 1000].astype(float)
+    size = np.median(np.abs(sample - np.median(sample, axis=0)).max(axis=1))
+    if size and not 1 / MAX_SCALE < size < MAX_SCALE:  # the range of float32 results
+        raise InputError(f"the scan's size is about {size:.0e}; rescale it to ordinary units")
     return PreprocessedScan(shape, options, is_single_object)
 
 
@@ -147,14 +152,6 @@ def validate_point_count(count: int) -> None:
         raise InputError(
             f"the scan has too few distinct points: {count}; at least {MIN_SCAN_POINTS} are needed"
         )
-
-
-def validate_scale(points: Points) -> None:
-    """Raise InputError if the size of (n, 3) `points` is beyond the range of float32 results."""
-    sample = points[:: 1 + len(points) // 1000].astype(float)
-    size = np.median(np.abs(sample - np.median(sample, axis=0)).max(axis=1))
-    if size and not 1 / MAX_SCALE < size < MAX_SCALE:
-        raise InputError(f"the scan's size is about {size:.0e}; rescale it to ordinary units")
 
 
 def get_up(scan: Shape, options: Options) -> Array | None:
@@ -173,15 +170,6 @@ def get_sensor(scan: Shape, options: Options) -> Array | None:
     if scan.views and not np.allclose(sensor, position := scan.views[0].position, 1e-9, 1e-6):
         raise InputError(f"the camera of the depth image is at {position.tolist()}; omit `sensor`")
     return sensor
-
-
-def compute_mean_normal(scan: Shape) -> Array | None:
-    """Return the (3,) area-weighted mean of a mesh's unit normals, or None for a cloud."""
-    if scan.faces is None:
-        return None
-    corners = scan.points[scan.faces[:: 1 + len(scan.faces) // MESH_SAMPLES]].astype(float)
-    normals = compute_area_normals(corners)
-    return normals.sum(axis=0) / (np.linalg.norm(normals, axis=1).sum() or 1)
 
 
 def normalize_cloud(points: Points, scan: Shape, options: Options) -> NormalizedCloud:

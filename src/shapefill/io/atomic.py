@@ -40,19 +40,16 @@ def atomic_write(path: Path, overwrite: bool = False) -> Iterator[Path]:
         if is_replacement:
             with suppress(OSError):  # some file systems have no modes
                 shutil.copymode(target, temporary)
-        (Path.replace if overwrite else rename_exclusively)(temporary, target)
+        if not overwrite:  # either call raises FileExistsError, with no race between writers
+            try:
+                target.hardlink_to(temporary)
+                return
+            except OSError:  # FAT and some network file systems have no hard links
+                target.touch(exist_ok=False)
+        temporary.replace(target)
     except OSError as error:
         validate_output_path(path, overwrite)  # names the cause if another writer came first
         raise InputError(f"{path}: cannot be written: {error.strerror or error}") from error
     finally:
         with suppress(OSError):
             temporary.unlink()
-
-
-def rename_exclusively(source: Path, target: Path) -> None:
-    """Give `source` the name `target`, or raise FileExistsError, with no race between writers."""
-    try:
-        target.hardlink_to(source)
-    except OSError:  # FAT and some network file systems have no hard links
-        target.touch(exist_ok=False)
-        source.replace(target)

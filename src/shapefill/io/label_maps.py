@@ -82,7 +82,7 @@ def build_sweep(labels: Array, header: dict, spacing: Array) -> TrackedSweep:
         transforms[:, :2] *= -1
     # The transforms are for images whose axes point to the probe's Marked side and Far from it.
     code = header.get("UltrasoundImageOrientation", header.get("ultrasound image orientation", ""))
-    labels = np.flip(labels, [axis for axis in (0, 1) if code[axis : axis + 1] == "UN"[axis]])
+    labels = np.flip(labels, tuple(axis for axis in (0, 1) if code[axis : axis + 1] == "UN"[axis]))
     return TrackedSweep(labels, np.eye(4), transforms=transforms)
 
 

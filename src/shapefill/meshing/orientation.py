@@ -10,17 +10,6 @@ MIN_AGREEMENT = 0.3  # the correlation with the prior's votes below which the sc
 MIN_SMOOTH_COSINE, MAX_TANGENT_SINE = 0.95, 0.3
 
 
-def propagate_votes(points: Points, normals: Points, neighbors: Array, votes: Array) -> Array:
-    """Return the (n,) mean of `votes` over each smooth patch of the (n, k) `neighbors` graph."""
-    starts, ends = np.repeat(np.arange(len(points)), neighbors.shape[1]), neighbors.ravel()
-    cosines = np.einsum("ij,ij->i", normals[starts], normals[ends])
-    sines = np.einsum("ij,ij->i", normals[starts], normalize_vectors(points[ends] - points[starts]))
-    is_smooth = (np.abs(cosines) > MIN_SMOOTH_COSINE) & (np.abs(sines) < MAX_TANGENT_SINE)
-    sides = label_sides(starts[is_smooth], ends[is_smooth], cosines[is_smooth] < 0, len(points))
-    sums = np.bincount(sides.ravel(), np.r_[votes, -votes])
-    return (sums / np.bincount(sides.ravel()))[sides[0]]
-
-
 def combine_votes(
     points: Points, normals: Points, neighbors: Array, outward: Points, slopes: Array
 ) -> Array:
@@ -34,4 +23,11 @@ def combine_votes(
     products = predicted * measured
     if measured.any() and products.sum() >= MIN_AGREEMENT * np.abs(products).sum():
         return np.clip(1.5 * measured + 0.5 * predicted, -1, 1)
-    return np.clip(predicted + 8 * propagate_votes(points, normals, neighbors, predicted), -1, 1)
+    # Otherwise, average the predicted votes over each smooth patch of the (n, k) `neighbors` graph.
+    starts, ends = np.repeat(np.arange(len(points)), neighbors.shape[1]), neighbors.ravel()
+    cosines = np.einsum("ij,ij->i", normals[starts], normals[ends])
+    sines = np.einsum("ij,ij->i", normals[starts], normalize_vectors(points[ends] - points[starts]))
+    is_smooth = (np.abs(cosines) > MIN_SMOOTH_COSINE) & (np.abs(sines) < MAX_TANGENT_SINE)
+    sides = label_sides(starts[is_smooth], ends[is_smooth], cosines[is_smooth] < 0, len(points))
+    means = np.bincount(sides.ravel(), np.r_[predicted, -predicted]) / np.bincount(sides.ravel())
+    return np.clip(predicted + 8 * means[sides[0]], -1, 1)

@@ -29,12 +29,23 @@ def render_layers(layers: list[Layer], transform: Array, size: int) -> Array:
     for layer in layers:
         points = transform_points(transform, layer.points)
         colors = next(iter(layer.colors.values()))
-        if layer.faces is None:
-            radius = layer.point_radius * float(get_scale(transform))
-            draw_spheres(z_buffer, image, points, colors, radius)
-        else:
+        if layer.faces is not None:
             draw_fragments(z_buffer, image, *sample_fragments(points, layer.faces, colors, size))
-    return apply_ambient_occlusion(image.reshape(size, size, 4), z_buffer.reshape(size, size))
+            continue
+        radius, pixel_size = layer.point_radius * float(get_scale(transform)), 2 / size
+        extent = int(radius / pixel_size)
+        offsets = np.mgrid[-extent : extent + 1, -extent : extent + 1].reshape(2, -1).T
+        for x, y in offsets * pixel_size / radius:  # each point is a sphere
+            if x * x + y * y <= 1:
+                normal = np.array([x, y, math.sqrt(max(0, 1 - x * x - y * y))])
+                shaded = colors * compute_shading(normal)
+                draw_fragments(z_buffer, image, points + radius * normal, shaded)
+    # Darken the pixels that lie behind their neighborhood, which shows a cloud's relief.
+    rgba, z = image.reshape(size, size, 4), z_buffer.reshape(size, size)
+    alpha, sigma = rgba[..., 3], size / 70
+    mean_z = gaussian_filter(z * alpha, sigma) / (gaussian_filter(alpha, sigma) + 1e-9)
+    rgba[..., :3] *= 1.05 - np.clip(3 * (mean_z - z), 0, 0.4)[..., None]
+    return rgba.clip(0, 1)
 
 
 def draw_fragments(z_buffer: Array, image: Array, points: Points, colors: Array) -> None:
@@ -46,19 +57,6 @@ def draw_fragments(z_buffer: Array, image: Array, points: Points, colors: Array)
     np.maximum.at(z_buffer, pixels, z)
     is_visible = z == z_buffer[pixels]
     image[pixels[is_visible], :3], image[pixels[is_visible], 3] = colors[indices[is_visible]], 1
-
-
-def draw_spheres(
-    z_buffer: Array, image: Array, points: Points, colors: Array, radius: float
-) -> None:
-    pixel_size = 2 / math.isqrt(len(z_buffer))
-    extent = int(radius / pixel_size)
-    offsets = np.mgrid[-extent : extent + 1, -extent : extent + 1].reshape(2, -1).T
-    for x, y in offsets * pixel_size / radius:
-        if x * x + y * y <= 1:
-            normal = np.array([x, y, math.sqrt(max(0, 1 - x * x - y * y))])
-            shaded = colors * compute_shading(normal)
-            draw_fragments(z_buffer, image, points + radius * normal, shaded)
 
 
 def sample_fragments(
@@ -83,11 +81,3 @@ def sample_fragments(
 
 def compute_shading(normals: Array) -> Array:
     return 0.5 + 0.55 * np.clip(normals @ LIGHT_DIRECTION, 0, 1)
-
-
-def apply_ambient_occlusion(image: Array, z_buffer: Array) -> Array:
-    """Darken the pixels that lie behind their neighborhood, which shows a cloud's relief."""
-    alpha, sigma = image[..., 3], len(image) / 70
-    mean_z = gaussian_filter(z_buffer * alpha, sigma) / (gaussian_filter(alpha, sigma) + 1e-9)
-    image[..., :3] *= 1.05 - np.clip(3 * (mean_z - z_buffer), 0, 0.4)[..., None]
-    return image.clip(0, 1)

@@ -3,7 +3,6 @@
 import numpy as np
 
 from shapefill.geometry import transforms
-from shapefill.geometry.arrays import Array
 from shapefill.geometry.shape import Shape
 from shapefill.io.textures import merge_scene
 from shapefill.report import view
@@ -29,14 +28,21 @@ def build_scene_view(scene: Scene) -> view.ReportView:
         "Frame points": f"{len(frame_points):,}",
         "Seconds": f"{scene.seconds:.2f}",
     }
+    sensor = scene.viewpoint.sensor
+    x, y, _ = (1, 0, 0) if sensor is None else transforms.transform_points(to_view, sensor[None])[0]
+    rotation = transforms.build_z_rotation(np.array(np.arctan2(y, x) + VIEW_AZIMUTH))
+    notes = [f"object-{n}: {note}" for n, result in scene.objects.items() for note in result.notes]
+    for cluster in scene.left_out:
+        name = f"Label {cluster.label}" if cluster.label else f"{cluster.point_count:,} points"
+        notes.append(f"{name} left out: {cluster.reason}")
     return view.ReportView(
         view.build_scan_layer(frame_points[is_object], to_view, is_over_mesh=True),
         view.build_clutter_layer(frame_points[~is_object], to_view),
         [layer],
         max_uncertainty,
-        select_view_direction(scene, to_view),
+        rotation @ [np.cos(VIEW_ELEVATION), 0, np.sin(VIEW_ELEVATION)],
         statistics,
-        list_notes(scene),
+        scene.notes + notes,
         {label: f"object-{label}" for label in scene.objects},
         pose=None,
     )
@@ -50,18 +56,3 @@ def merge_meshes(scene: Scene) -> Shape:
         fields = mesh.fields | {"label": np.full(len(mesh.points), label)}
         parts.append(Shape(mesh.points, mesh.faces, fields))
     return merge_scene(parts)
-
-
-def select_view_direction(scene: Scene, to_view: Array) -> Array:
-    sensor = scene.viewpoint.sensor
-    x, y, _ = (1, 0, 0) if sensor is None else transforms.transform_points(to_view, sensor[None])[0]
-    rotation = transforms.build_z_rotation(np.array(np.arctan2(y, x) + VIEW_AZIMUTH))
-    return rotation @ [np.cos(VIEW_ELEVATION), 0, np.sin(VIEW_ELEVATION)]
-
-
-def list_notes(scene: Scene) -> list[str]:
-    notes = [f"object-{n}: {note}" for n, result in scene.objects.items() for note in result.notes]
-    for cluster in scene.left_out:
-        name = f"Label {cluster.label}" if cluster.label else f"{cluster.point_count:,} points"
-        notes.append(f"{name} left out: {cluster.reason}")
-    return scene.notes + notes

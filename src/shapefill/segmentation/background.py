@@ -60,10 +60,8 @@ class BackgroundPlane(NamedTuple):
 
 def mask_foreground(points: Points, planes: list[BackgroundPlane]) -> Array:
     """Return the (n,) mask of the `points` that are in front of all `planes`."""
-    is_foreground = np.ones(len(points), bool)
-    for plane, thickness, _ in planes:
-        is_foreground &= plane.compute_heights(points) > thickness
-    return is_foreground
+    masks = [plane.compute_heights(points) > thickness for plane, thickness, _ in planes]
+    return np.all([np.ones(len(points), bool), *masks], axis=0)
 
 
 def find_background_planes(

@@ -18,27 +18,22 @@ MIN_VIEW_POINTS = 50
 MAX_BASE_HEIGHT = 0.25  # of an object's height above a plane that it stands on
 
 
-def compute_votes(view: View, points: Points) -> Array:
-    """Return for (n, 3) `points` 1 on the object's surface in `view`, -1 off the object, or 0.
-
-    A point is off the object if it is in free space, or visible outside the mask.
-    """
-    tolerances = compute_tolerances(view, points)
-    pixels, is_inside, clearances = view.sample_rays(points)
-    safe_clearances = view.eroded.sample_rays(points).clearances
-    is_in_mask = view.mask is None or view.sample_coverage(pixels, 2 * view.edge_width) > 0.001
-    is_off = safe_clearances > np.where(is_in_mask, tolerances, -tolerances)
-    return np.where(is_off & is_inside, -1, (np.abs(clearances) < tolerances) & is_in_mask)
-
-
 def mask_view_outliers(points: Points, views: Sequence[View]) -> Array:
     """Return the (n,) mask of the `points` of `views` that are not on their object.
 
     Those are the points that as many views contradict as confirm, and the background that each
     mask's border lets in.
     """
-    is_outlier = sum(compute_votes(view, points) for view in views) <= np.zeros(len(points))
-    sensors = find_sensors(views, points)
+    votes = np.zeros(len(points), int)
+    for view in views:
+        tolerances = compute_tolerances(view, points)
+        pixels, is_inside, clearances = view.sample_rays(points)
+        is_in_mask = view.mask is None or view.sample_coverage(pixels, 2 * view.edge_width) > 0.001
+        # A point is off the object if it is in free space, or visible outside the mask.
+        limits = np.where(is_in_mask, tolerances, -tolerances)
+        is_off = is_inside & (view.eroded.sample_rays(points).clearances > limits)
+        votes += np.where(is_off, -1, (np.abs(clearances) < tolerances) & is_in_mask)
+    is_outlier, sensors = votes <= 0, find_sensors(views, points)
     for view in views:
         indices = np.flatnonzero((sensors == view.position).all(axis=1))
         if len(indices) > MIN_VIEW_POINTS:

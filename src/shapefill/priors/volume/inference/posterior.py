@@ -90,10 +90,8 @@ def drop_wall_hints(
     if not cloud.is_up_inferred or cloud.views:  # a camera's own up has chosen the plane
         return cloud, frame
     plane, unhinted = cloud.support_plane, replace(cloud, support_plane=None)
-    if (
-        plane
-        and np.mean(plane.compute_heights(cloud.points) < PROBE_DEPTH / 2) > MIN_CONTACT_FRACTION
-    ):
+    near_fraction = np.mean(plane.compute_heights(cloud.points) < PROBE_DEPTH / 2) if plane else 0
+    if near_fraction > MIN_CONTACT_FRACTION:
         return cloud, frame
     rotations = [np.eye(3), *UP_ROTATIONS[UP_ROTATIONS[:, 2, 2] == 0]]
     frames = [GridFrame(build_similarity(r) @ frame.to_grid, True, True) for r in rotations]
@@ -113,9 +111,8 @@ def add_estimated_sensor(cloud: NormalizedCloud, mean: Occupancy) -> NormalizedC
     if cloud.hints.sensor is not None or cloud.views:
         return cloud
     direction = mean.sensor_direction @ get_rotation(mean.frame.to_grid)
-    return replace(
-        cloud, hints=cloud.hints._replace(sensor=estimate_sensor(cloud.uniform_points, direction))
-    )
+    sensor = estimate_sensor(cloud.uniform_points, direction)
+    return replace(cloud, hints=cloud.hints._replace(sensor=sensor))
 
 
 def predict_ensemble(
@@ -133,15 +130,11 @@ def predict_ensemble(
     members = predict_means(network, [cloud] * len(frames), frames, network.framing_grid_size)
     scores = np.array([member.expected_iou for member in members]) * (not frame.is_upright)
     weights, best = softmax(scores / UP_TEMPERATURE).astype(np.float32), int(scores.argmax())
-    grids = [
-        [
-            ndimage.shift(
-                permute_grid(grid, symmetries[best] @ matrix.T), -shift, order=0, mode="nearest"
-            )
-            for grid in (member.probability, member.quantile)
-        ]
-        for member, (matrix, shift) in zip(members, pairs, strict=True)
-    ]
+    grids = []
+    for member, (matrix, shift) in zip(members, pairs, strict=True):
+        to_best = symmetries[best] @ matrix.T
+        permuted = (permute_grid(grid, to_best) for grid in (member.probability, member.quantile))
+        grids.append([ndimage.shift(grid, -shift, order=0, mode="nearest") for grid in permuted])
     probability, quantile = np.tensordot(weights, grids, 1)
     return members[best]._replace(probability=probability, quantile=quantile)
 

@@ -16,22 +16,6 @@ DIRECTIONS = sample_sphere_directions(300)
 BASES = build_basis(DIRECTIONS).astype(np.float32)
 
 
-def compute_occluded_fractions(points: Points, bases: Array) -> Array:
-    """Return the (k,) fraction of (n, 3) `points` that others hide from each of k sensors.
-
-    The last row of each of the (k, 3, 3) `bases` points from the origin to its sensor.
-    """
-    x, y, z = np.moveaxis(bases @ points.T.astype(np.float32), 1, 0)
-    depths = np.maximum(SENSOR_DISTANCE - z, 1)
-    coordinates = np.stack([x, y]) * (SENSOR_DISTANCE / PIXEL_SIZE) / depths + MAP_SIZE / 2
-    columns, rows = coordinates.clip(0, MAP_SIZE - 1).astype(int)
-    maps = np.arange(len(bases))[:, None]
-    pixels = (maps * MAP_SIZE + rows) * MAP_SIZE + columns
-    nearest = np.full(len(bases) * MAP_SIZE**2, np.inf, np.float32)
-    np.minimum.at(nearest, pixels.ravel(), depths.ravel())
-    return (depths > nearest[pixels] + DEPTH_TOLERANCE).mean(axis=1)
-
-
 def estimate_sensor(points: Points, predicted_direction: Array) -> Array | None:
     """Return the (3,) position that sees all of `points`, or None if there is no such viewpoint.
 
@@ -43,7 +27,15 @@ def estimate_sensor(points: Points, predicted_direction: Array) -> Array | None:
         return None
     cosines = DIRECTIONS @ predicted_direction / length
     indices = np.flatnonzero(cosines > 0)
-    occluded = compute_occluded_fractions(points[:MAX_POINT_COUNT], BASES[indices])
+    # Render a depth map from each direction, to find the fraction of the points that others hide.
+    x, y, z = np.moveaxis(BASES[indices] @ points[:MAX_POINT_COUNT].T.astype(np.float32), 1, 0)
+    depths = np.maximum(SENSOR_DISTANCE - z, 1)
+    coordinates = np.stack([x, y]) * (SENSOR_DISTANCE / PIXEL_SIZE) / depths + MAP_SIZE / 2
+    columns, rows = coordinates.clip(0, MAP_SIZE - 1).astype(int)
+    pixels = (np.arange(len(indices))[:, None] * MAP_SIZE + rows) * MAP_SIZE + columns
+    nearest = np.full(len(indices) * MAP_SIZE**2, np.inf, np.float32)
+    np.minimum.at(nearest, pixels.ravel(), depths.ravel())
+    occluded = (depths > nearest[pixels] + DEPTH_TOLERANCE).mean(axis=1)
     best = (occluded - PRIOR_WEIGHT * cosines[indices]).argmin()
     if occluded[best] > MAX_OCCLUDED_FRACTION:
         return None
