@@ -25,7 +25,6 @@ from shapefill.geometry.transforms import build_z_rotation
 from shapefill.io.files import write_shape
 from shapefill.simulation.objects import simulate_object_scan
 from shapefill.training.sources import (
-    ReadOptions,
     extract_outer_surface,
     list_training_files,
     read_sources,
@@ -36,11 +35,10 @@ NOISE = 0.003  # in the object's radii
 
 def read_meshes(path: Path, count: int, rng: Generator) -> list[Shape]:
     """Return up to `count` of the meshes in `path`, in random order."""
-    options = ReadOptions(keeps_meshes=True, point_count=128)
     solids = [
         source.solid
         for file in list_training_files(path)
-        for source in read_sources(file, options, sys.maxsize, rng)[0]
+        for source in read_sources(file, (), 128, sys.maxsize, rng)[0]
         if source.solid
     ]
     return [extract_outer_surface(solids[index]) for index in rng.permutation(len(solids))[:count]]

@@ -19,10 +19,11 @@ from shapefill.geometry.shape import Shape
 from shapefill.geometry.transforms import build_similarity, transform_points
 from shapefill.io.files import list_shape_files, read_shape, write_shape
 from shapefill.io.registry import get_stem
+from shapefill.models.training_spec import TrainingSpec
 from shapefill.registration.icp import NearestGrid, run_icp
 from shapefill.simulation.visibility import mask_below_plane
 from shapefill.training.rotation_search import AXES
-from shapefill.training.sources import ReadOptions, build_source
+from shapefill.training.sources import build_source
 
 
 def cut_half(cloud: Points, normal: Array) -> Points:
@@ -43,7 +44,9 @@ def fit_best_shape(grid: NearestGrid, scan: Points, normal: Array) -> Points:
 def write_halves(label_maps: Path, output_directory: Path, count: int = 20, seed: int = 0) -> None:
     rng, files = np.random.default_rng(seed), list_shape_files([label_maps])
     files = [files[index] for index in rng.permutation(len(files))]
-    clouds = [build_source(read_shape(file), file, ReadOptions(), rng).cloud for file in files]
+    clouds = [
+        build_source(read_shape(file), file, TrainingSpec.point_count, rng).cloud for file in files
+    ]
     (output_directory / "train").mkdir(parents=True)
     for file in files[count:]:
         shutil.copyfile(file, output_directory / "train" / file.name)

@@ -8,7 +8,7 @@ from training_shapes import build_chair, write_chairs, write_organs
 from shapefill.errors import InputError
 from shapefill.geometry.transforms import build_z_rotation, get_scale, transform_points
 from shapefill.models.training_spec import TrainingSpec
-from shapefill.pipelines.training import get_training_specs
+from shapefill.priors.registry import KINDS, get_spec
 from shapefill.training.alignment import resolve_flips
 from shapefill.training.config import TrainingConfig
 from shapefill.training.preparation import prepare_dataset
@@ -39,7 +39,7 @@ def repeat_rotation(count, rotation=None):
 
 
 def prepare_directory(directory, **options):
-    specs = get_training_specs() | {"upright": UPRIGHT_SPEC}
+    specs = {kind: get_spec(kind).training for kind in KINDS} | {"upright": UPRIGHT_SPEC}
     files = list_training_files(directory)
     return prepare_dataset(directory, files, TrainingConfig(**options), specs, Trainer(1e6))
 

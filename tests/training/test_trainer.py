@@ -5,11 +5,11 @@ from unittest.mock import Mock
 import numpy as np
 import pytest
 import torch
+from safetensors.numpy import load_file
 from torch import nn
 from training_runs import TORCHRUN_COMMAND
 
 from shapefill.errors import InputError
-from shapefill.training.checkpoint import Checkpoint
 from shapefill.training.distributed import initialize_distributed, select_backend
 from shapefill.training.trainer import Trainer
 
@@ -38,7 +38,7 @@ class RegressionTask:
 
     def fit_network(self, directory, seconds=128):
         trainer = Trainer(seconds + 10)
-        trainer.checkpoint = Checkpoint(directory)
+        trainer.checkpoint = directory
         step_count = trainer.fit_network("stage", self.network, self.compute_loss, seconds)
         return step_count, trainer.get_remaining_seconds()
 
@@ -61,7 +61,7 @@ def test_resumed_run_matches_uninterrupted_run(monkeypatch, tmp_path):
     expected = uninterrupted.network.state_dict()
     with pytest.raises(KeyboardInterrupt):
         RegressionTask(monkeypatch, corrupt_loss=interrupt_at_batch_70).fit_network(tmp_path / "b")
-    saved_step_count = int(Checkpoint(tmp_path / "b").load_stage("stage")["steps"])
+    saved_step_count = int(load_file(tmp_path / "b/stage.safetensors")["steps"])
     assert 69 - 13 <= saved_step_count <= 69
     resumed = RegressionTask(monkeypatch, batch_index=saved_step_count)
     assert resumed.fit_network(tmp_path / "b") == (128, 10)
@@ -103,7 +103,7 @@ def test_divergence_is_reported_and_leaves_a_valid_checkpoint(monkeypatch, tmp_p
 
     with pytest.raises(InputError, match="diverged"):
         RegressionTask(monkeypatch, corrupt_loss=corrupt_loss).fit_network(tmp_path)
-    saved = Checkpoint(tmp_path).load_stage("stage")
+    saved = load_file(tmp_path / "stage.safetensors")
     assert saved["loss"] < 3 * saved["first_loss"]
     assert all(np.isfinite(array).all() for array in saved.values())
 
@@ -135,7 +135,6 @@ def test_rank_variables_are_ignored_outside_torchrun(monkeypatch):
 DISTRIBUTED_SCRIPT = """
 import sys, time, torch
 from pathlib import Path
-from shapefill.training.checkpoint import Checkpoint
 from shapefill.training.distributed import initialize_distributed
 from shapefill.training.trainer import Trainer
 
@@ -150,7 +149,7 @@ with initialize_distributed("cpu") as context:
 
     for attempt in range(2):
         network, trainer = torch.nn.Linear(1, 1), Trainer(1000, context=context)
-        trainer.checkpoint = Checkpoint(Path(sys.argv[1], f"checkpoint-{context.rank}"))
+        trainer.checkpoint = Path(sys.argv[1], f"checkpoint-{context.rank}")
         step_count = trainer.fit_network("stage", network, compute_loss, 200, learning_rate=0.1)
         with Path(sys.argv[1], f"{context.rank}.txt").open("a") as file:
             print(step_count, network.bias.item(), file=file)

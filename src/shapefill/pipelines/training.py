@@ -1,6 +1,8 @@
 """The training pipeline: read, align, train and calibrate, write."""
 
+import glob
 import logging
+import shutil
 from dataclasses import replace
 from pathlib import Path
 from pkgutil import resolve_name
@@ -10,13 +12,10 @@ import torch
 
 from shapefill.errors import InputError
 from shapefill.io.atomic import validate_output_path
-from shapefill.models.training_spec import TrainingSpec
 from shapefill.priors.base import Prior
 from shapefill.priors.registry import KINDS, get_spec, list_shipped_priors, load_prior
 from shapefill.priors.storage import save_prior
-from shapefill.training.checkpoint import locate_checkpoint
 from shapefill.training.config import TrainingConfig
-from shapefill.training.dataset import TrainingSet
 from shapefill.training.preparation import prepare_dataset
 from shapefill.training.sources import list_training_files
 from shapefill.training.trainer import DIVERGENCE_MESSAGE, Trainer
@@ -38,7 +37,7 @@ def run_training(
     `shapes_path` is a directory of complete shapes, or one file that holds many. `card` replaces
     the default `summary`, `data` and `terms`. `preview` is the path of a PNG of the aligned shapes.
     """
-    specs = get_training_specs()
+    specs = {kind: get_spec(kind).training for kind in KINDS}
     if config.kind not in (None, *specs):
         raise InputError(f"`kind` must be one of {', '.join(specs)}, not {config.kind!r}")
     start = None if config.start in (None, "none") else load_prior(config.start)
@@ -48,10 +47,11 @@ def run_training(
         logger.info(f"`start` ({config.start}) implies `kind='{start.kind}'`")
         config = replace(config, kind=start.kind)
     files = list_training_files(shapes_path)
-    trainer.checkpoint = locate_checkpoint(output, files, config)
+    trainer.checkpoint = checkpoint = config.locate_checkpoint(output, files)
     if preview and not trainer.load_stage("alignment"):  # a resumed run wrote the existing file
         validate_output_path(preview, overwrite)
-    for directory in trainer.checkpoint.list_siblings():
+    checkpoints = output.parent.glob(f"{glob.escape(output.name)}.checkpoint-*")
+    for directory in sorted(set(checkpoints) - {checkpoint}):
         logger.info(f"{directory} is an unfinished run with other shapes or options; it is kept")
 
     dataset = prepare_dataset(shapes_path, files, config, specs, trainer)
@@ -74,30 +74,18 @@ def run_training(
     if not all(np.isfinite(array).all() for array in prior.arrays.values()):
         raise InputError(DIVERGENCE_MESSAGE)
 
-    command = {"command": config.format_command(shapes_path, output)}
-    card = build_default_card(shapes_path, dataset, start) | prior.card | card | command
+    name, terms = shapes_path.resolve().name, "Those of its training shapes."
+    if start:
+        start_terms = start.card.get("terms")
+        terms += f" Also those of {start.name}, from which it was fine-tuned: {start_terms}"
+    defaults = {
+        "summary": f"Complete shapes like those in {name}.",
+        "data": f"{len(dataset.sources):,} shapes in {name}.",
+        "terms": terms,
+    }
+    card = defaults | prior.card | card | {"command": config.format_command(shapes_path, output)}
     prior = replace(prior, name=output.stem, card=card)
     if trainer.context.is_main_process:
         save_prior(prior, output, overwrite)
-        trainer.checkpoint.delete_directory()
+        shutil.rmtree(checkpoint, ignore_errors=True)
     return prior
-
-
-def get_training_specs() -> dict[str, TrainingSpec]:
-    """Return the training declaration of each kind in the registry."""
-    return {kind: get_spec(kind).training for kind in KINDS}
-
-
-def build_default_card(
-    shapes_path: Path, dataset: TrainingSet, start: Prior | None
-) -> dict[str, str]:
-    name = shapes_path.resolve().name
-    card = {
-        "summary": f"Complete shapes like those in {name}.",
-        "data": f"{len(dataset.sources):,} shapes in {name}.",
-        "terms": "Those of its training shapes.",
-    }
-    if start:
-        terms = start.card.get("terms")
-        card["terms"] += f" Also those of {start.name}, from which it was fine-tuned: {terms}"
-    return card

@@ -80,30 +80,12 @@ class GeneralBackend(PriorBackend, Protocol):
 
 @dataclass(frozen=True, kw_only=True)
 class PriorSpec:
-    """The declaration of a kind of prior.
+    """The declaration of a kind of prior."""
 
-    Attributes
-    ----------
-    methods
-        The accepted values of the `method` option.
-    unsupported_options
-        Maps each option that the kind rejects to the reason.
-    metadata_type
-        The `msgspec.Struct` that the file's `facts` object is validated against.
-    array_types
-        Maps each stored array other than the weights to its dtype and number of dimensions.
-    backend
-        The `module:name` of its `PriorBackend`, imported on first use.
-    training
-        Its training inputs, settings and function.
-    is_general
-        Whether its priors complete any object, and do not reject those of another category.
-    """
-
-    methods: tuple[str, ...]
-    unsupported_options: Mapping[str, str]
-    metadata_type: type
-    array_types: Mapping[str, tuple[str, int]]
-    backend: str
+    methods: tuple[str, ...]  # the accepted values of the `method` option
+    unsupported_options: Mapping[str, str]  # the reason for each option that the kind rejects
+    metadata_type: type  # the `msgspec.Struct` that the file's `facts` are validated against
+    array_types: Mapping[str, tuple[str, int]]  # the dtype and ndim of each array but the weights
+    backend: str  # the `module:name` of its `PriorBackend`, imported on first use
     training: TrainingSpec
-    is_general: bool = False
+    is_general: bool = False  # its priors complete any object, and reject no category

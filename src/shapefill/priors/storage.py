@@ -42,11 +42,18 @@ def read_prior(path: Path, find_spec: Callable[[str], PriorSpec | None]) -> Prio
         raise InputError(f"{path}: the prior is damaged: its checksum does not match")
     try:
         metadata: Any = msgspec.convert(header.metadata, spec.metadata_type)
-        validate_arrays(arrays, spec)
+        # The checksum does not cover a missing array or a wrong dtype.
+        for name, (dtype, dimension_count) in spec.array_types.items():
+            if name not in arrays:
+                raise ValueError(f"array {name!r} is missing")
+            if (arrays[name].dtype, arrays[name].ndim) != (dtype, dimension_count):
+                raise ValueError(f"array {name!r} is not {dimension_count}-dimensional {dtype}")
+        for name, array in arrays.items():
+            if name.startswith(WEIGHT_PREFIX) and array.dtype.kind != "f":
+                raise ValueError(f"weight {name!r} has dtype {array.dtype}")
     except ValueError as error:
-        raise InputError(
-            f"{path}: the prior is damaged: invalid for kind {header.kind!r}: {error}"
-        ) from error
+        cause = f"invalid for kind {header.kind!r}: {error}"
+        raise InputError(f"{path}: the prior is damaged: {cause}") from error
     return Prior(path.stem, header.kind, header.architecture, metadata, header.card, arrays)
 
 
@@ -64,18 +71,6 @@ def read_file(path: Path) -> tuple[Header, dict[str, Array]]:
         raise InputError(f"{path}: the prior is damaged or not safetensors ({error})") from error
     except (KeyError, TypeError, ValueError) as error:
         raise InputError(f"{path}: a safetensors file, but not a shapefill prior") from error
-
-
-def validate_arrays(arrays: dict[str, Array], spec: PriorSpec) -> None:
-    """Raise ValueError for a missing array or a wrong dtype, which the checksum does not cover."""
-    for name, (dtype, dimension_count) in spec.array_types.items():
-        if name not in arrays:
-            raise ValueError(f"array {name!r} is missing")
-        if (arrays[name].dtype, arrays[name].ndim) != (dtype, dimension_count):
-            raise ValueError(f"array {name!r} is not {dimension_count}-dimensional {dtype}")
-    for name, array in arrays.items():
-        if name.startswith(WEIGHT_PREFIX) and array.dtype.kind != "f":
-            raise ValueError(f"weight {name!r} has dtype {array.dtype}")
 
 
 def compute_checksum(

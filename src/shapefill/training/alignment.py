@@ -28,17 +28,6 @@ FLIPS = np.array([[-1, -1, 1], [1, -1, -1], [-1, 1, -1]])  # the diagonals of 18
 MAX_LOG_ODDS_LOSS = 3.5
 
 
-def select_seed_shape(clouds: list[Points], has_exact_axes: bool) -> tuple[int, Array, bool]:
-    """Return the first cloud to align, its rotation, and whether most have a mirror plane."""
-    prior = RotationPrior(np.empty((0, 3, 3)), has_exact_axes)
-    rotations = [find_best_rotation(create_mirror_scorer(cloud), prior) for cloud in clouds]
-    asymmetries = np.array(list(map(compute_asymmetry, rotations, clouds, strict=True)))
-    if np.median(asymmetries) > MAX_ASYMMETRY:
-        return 0, np.eye(3), False
-    index = int(np.argmax(asymmetries <= np.median(asymmetries)))
-    return index, rotations[index], True
-
-
 def refit_rotations(
     clouds: list[Points], rotations: Array, is_symmetric: bool, has_exact_axes: bool
 ) -> tuple[Atlas, Array]:
@@ -101,11 +90,16 @@ def align_clouds(
     deviations = np.sqrt(np.abs(variances))
     order = np.argsort(np.abs(deviations - np.median(deviations, 0)).sum(axis=1), kind="stable")
     candidates = [clouds[index] for index in order[:SEED_CANDIDATE_COUNT]]
-    seed_index, seed_rotation, is_symmetric = select_seed_shape(candidates, has_exact_axes)
+    # If most have a mirror plane, the first of the more symmetric half is the seed.
+    prior = RotationPrior(np.empty((0, 3, 3)), has_exact_axes)
+    planes = [find_best_rotation(create_mirror_scorer(cloud), prior) for cloud in candidates]
+    asymmetries = np.array(list(map(compute_asymmetry, planes, candidates, strict=True)))
+    is_symmetric = bool(np.median(asymmetries) <= MAX_ASYMMETRY)
+    seed_index = int(np.argmax(asymmetries <= np.median(asymmetries))) if is_symmetric else 0
     order[[0, seed_index]] = order[[seed_index, 0]]
     core = [clouds[index] for index in order]
 
-    core_rotations = seed_rotation[None]
+    core_rotations = (planes[seed_index] if is_symmetric else np.eye(3))[None]
     for _ in range(2):
         _, core_rotations = refit_rotations(core, core_rotations, is_symmetric, has_exact_axes)
     frame, is_symmetric = find_common_frame(core, core_rotations, file_up, is_symmetric)

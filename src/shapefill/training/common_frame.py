@@ -15,17 +15,6 @@ POOLED_POINT_COUNT = 20_000
 MAX_POOLED_ASYMMETRY = 0.025
 
 
-def compute_support_fraction(up: Array, clouds: list[Points]) -> float:
-    """Return the mean area of the support polygon, as a fraction of the footprint's."""
-    fractions = []
-    for cloud in clouds:
-        upright = cloud @ build_basis(up).T
-        is_low = upright[:, 2] <= upright[:, 2].min() + 0.15
-        footprint_area = max(compute_hull_area(upright[:, :2]), 1e-6)
-        fractions.append(compute_hull_area(upright[is_low, :2]) / footprint_area)
-    return float(np.mean(fractions))
-
-
 def compute_hull_area(points: Array) -> float:
     return ConvexHull(points, qhull_options="QJ").volume if len(points) > 3 else 0.0
 
@@ -45,23 +34,17 @@ def cluster_directions(directions: Array, weights: Array) -> tuple[Array, Array]
     return np.array(means), np.array(votes)
 
 
-def find_stable_directions(clouds: list[Points]) -> Array:
-    """Return the up directions that rest the shapes on large hull faces, the largest first."""
-    directions, areas = [], []
-    for cloud in clouds:
-        hull = ConvexHull(cloud, qhull_options="QJ")
-        face_areas = np.linalg.norm(compute_area_normals(cloud[hull.simplices]), axis=1)
-        largest = np.argsort(-face_areas)[:24]
-        directions.append(-hull.equations[largest, :3])
-        areas.append(face_areas[largest])
-    return cluster_directions(np.concatenate(directions)[None], np.concatenate(areas))[0]
-
-
 def score_up_direction(up: Array, clouds: list[Points], pooled: Points) -> float:
     """Return how plausible it is that standardized `clouds`, sampled in `pooled`, stand on `up`."""
+    fractions = []  # the area of each support polygon, over that of the footprint
+    for cloud in clouds:
+        upright = cloud @ build_basis(up).T
+        is_low = upright[:, 2] <= upright[:, 2].min() + 0.15
+        footprint_area = max(compute_hull_area(upright[:, :2]), 1e-6)
+        fractions.append(compute_hull_area(upright[is_low, :2]) / footprint_area)
     # Few objects are the same upside down, so a mirror plane's normal is not up.
     asymmetry = compute_asymmetry(np.roll(build_basis(up), -1, axis=0), pooled)
-    return (compute_support_fraction(up, clouds) + 0.05) * float(np.clip(asymmetry, 0.01, 0.05))
+    return float((np.mean(fractions) + 0.05) * np.clip(asymmetry, 0.01, 0.05))
 
 
 def find_up_direction(
@@ -71,8 +54,15 @@ def find_up_direction(
     if file_up is not None:
         return cluster_directions((rotations @ file_up)[:, None], np.ones(1))[0][0]
     directions, votes = cluster_directions(AXES @ rotations.mT, UP_AXIS_WEIGHTS)
-    if votes[0] < 0.5:
-        directions = find_stable_directions(clouds)[:6]
+    if votes[0] < 0.5:  # the candidates are instead the largest faces of the convex hulls
+        normals, areas = [], []
+        for cloud in clouds:
+            hull = ConvexHull(cloud, qhull_options="QJ")
+            face_areas = np.linalg.norm(compute_area_normals(cloud[hull.simplices]), axis=1)
+            largest = np.argsort(-face_areas)[:24]
+            normals.append(-hull.equations[largest, :3])
+            areas.append(face_areas[largest])
+        directions = cluster_directions(np.concatenate(normals)[None], np.concatenate(areas))[0][:6]
         votes = np.ones(len(directions))
     is_candidate = votes > 0.8 * votes[0]
     directions, votes = directions[is_candidate], votes[is_candidate]
@@ -109,8 +99,3 @@ def estimate_up_axis(clouds: list[Points]) -> Array:
     samples = [standardize_cloud(clouds[index]) for index in indices]
     scores = [[score_up_direction(up, [cloud], cloud) for up in AXES] for cloud in samples]
     return AXES[np.argmax(np.log(scores).mean(axis=0) + 4 * np.log(UP_AXIS_WEIGHTS))]
-
-
-def build_upright_rotation(up: Array) -> Array:
-    """Return a rotation from the (3,) axis `up` to +Z; for +Z itself, the identity."""
-    return build_basis(AXES[2]).T @ build_basis(up)

@@ -1,6 +1,8 @@
 """The options of a training run. Importing it does not import torch."""
 
+import hashlib
 import math
+import os
 import shlex
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -10,12 +12,18 @@ from cyclopts import Parameter
 
 from shapefill.completion.options import parse_direction, validate_count, validate_seed
 from shapefill.errors import InputError
-from shapefill.models.training_spec import TrainingSpec
 
 MAX_MINUTES = 60 * 24 * 365
 SIZE_RANGES = {"blocks": (0, 48), "point_width": (8, 2048), "depth": (6, 8), "grid_size": (16, 128)}
 SIZE_SETTINGS = ("widths", *SIZE_RANGES)
 DATA_SETTINGS = ("procedural_fraction",)
+HASHED_BYTE_COUNT = 2**16  # of each file; copying a file changes its modification time
+CONFIG_KEY_FORMAT = (
+    "Recipe(kind={kind!r}, minutes=1.0, start={start!r}, pose={pose!r}, up={up!r}, "
+    "label={label!r}, widths={widths!r}, blocks={blocks!r}, point_width={point_width!r}, "
+    "depth={depth!r}, rate=1.0, seed={seed!r})"
+)
+"""Hashed into a checkpoint's name, so it is a stored format: any change orphans checkpoints."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -105,12 +113,6 @@ class TrainingConfig:
         values = {name: getattr(self, name) for name in SIZE_SETTINGS + DATA_SETTINGS}
         return {name: value for name, value in values.items() if value is not None}
 
-    def validate_settings(self, kind: str, spec: TrainingSpec) -> None:
-        """Raise InputError for a setting that `kind`, which `spec` declares, does not have."""
-        for name in self.settings:
-            if name not in spec.size_settings + spec.data_settings:
-                raise InputError(f"{self.format_setting(name)} is not a setting of `kind='{kind}'`")
-
     def format_setting(self, name: str) -> str:
         value = getattr(self, name)
         return f"`{name}`" if isinstance(value, tuple) else f"`{name}={value}`"
@@ -124,3 +126,24 @@ class TrainingConfig:
                 items = value if isinstance(value, tuple) else [value]
                 arguments += [Path(str(item)).name.removesuffix(".0") for item in items]
         return shlex.join(arguments)
+
+    def format_key(self) -> str:
+        """Return the text that identifies these options, apart from `minutes` and `rate`.
+
+        A field that `CONFIG_KEY_FORMAT` lacks is appended only if it is set, so adding a field
+        leaves existing keys unchanged.
+        """
+        return CONFIG_KEY_FORMAT.format(**asdict(self)) + "".join(
+            f" {name}={value!r}"
+            for name, value in sorted(asdict(self).items())
+            if f"{name}=" not in CONFIG_KEY_FORMAT and value is not None
+        )
+
+    def locate_checkpoint(self, output: Path, files: list[Path]) -> Path:
+        """Return the directory from which the training of `output` on `files` resumes."""
+        digest = hashlib.sha256(self.format_key().encode())
+        for path in files:
+            if path.is_file() and os.access(path, os.R_OK):
+                with path.open("rb") as file:
+                    digest.update(b"%d " % path.stat().st_size + file.read(HASHED_BYTE_COUNT))
+        return output.with_name(f"{output.name}.checkpoint-{digest.hexdigest()[:8]}")

@@ -21,15 +21,6 @@ type LossFunction = Callable[[], Tensor]
 """Samples a batch and returns its scalar loss."""
 
 
-class LossModule(nn.Module):
-    """Makes a loss function a module's `forward`, which DistributedDataParallel requires."""
-
-    def __init__(self, network: nn.Module, compute_loss: LossFunction) -> None:
-        super().__init__()
-        self.network = network
-        self.forward = compute_loss
-
-
 @dataclass(frozen=True)
 class DistributedContext:
     """Collective operations, which every process must call in the same order."""
@@ -65,7 +56,8 @@ class DistributedContext:
         """Wrap `compute_loss` so that the gradients of `network` are averaged over processes."""
         if self.world_size == 1:
             return compute_loss
-        module = LossModule(network, compute_loss)
+        module = nn.ModuleList([network])
+        module.forward = compute_loss  # DistributedDataParallel hooks into a module's `forward`
         return DistributedDataParallel(module, find_unused_parameters=True)
 
 

@@ -40,18 +40,14 @@ class Muon(torch.optim.Optimizer):
         weights_by_shape = defaultdict(list)  # batched, since kernel launches dominate on a GPU
         for weight in group["params"]:
             if weight.grad is not None:
+                if not (state := self.state[weight]):
+                    state["momentum"] = torch.zeros_like(weight)
+                state["momentum"].lerp_(weight.grad, 1 - MOMENTUM)
                 weights_by_shape[weight.shape].append(weight)
         for weights in weights_by_shape.values():
-            directions = torch.stack([self.update_momentum(weight) for weight in weights])
-            updates = orthogonalize_matrices(directions)
+            nesterov = [w.grad.lerp(self.state[w]["momentum"], MOMENTUM) for w in weights]
+            updates = orthogonalize_matrices(torch.stack(nesterov).flatten(2))
             step_size = 0.2 * max(updates.shape[1:]) ** 0.5 * group["lr"]
             for weight, update in zip(weights, updates, strict=True):
                 weight.mul_(1 - group["lr"] * group["weight_decay"])
                 weight.sub_(update.reshape_as(weight), alpha=step_size)
-
-    def update_momentum(self, weight: Any) -> Tensor:
-        """Add the gradient to the momentum, and return the Nesterov direction as a matrix."""
-        if not self.state[weight]:
-            self.state[weight]["momentum"] = torch.zeros_like(weight)
-        momentum = self.state[weight]["momentum"].lerp_(weight.grad, 1 - MOMENTUM)
-        return weight.grad.lerp(momentum, MOMENTUM).flatten(1)

@@ -12,13 +12,14 @@ from shapefill.completion.options import parse_direction
 from shapefill.errors import InputError
 from shapefill.geometry.arrays import Array
 from shapefill.geometry.sampling import sample_indices
+from shapefill.geometry.transforms import build_basis
 from shapefill.models.training_spec import TrainingSpec, describe_shape_types
 from shapefill.training.alignment import align_clouds
-from shapefill.training.common_frame import build_upright_rotation, estimate_up_axis
+from shapefill.training.common_frame import estimate_up_axis
 from shapefill.training.config import TrainingConfig
 from shapefill.training.dataset import TrainingSet
 from shapefill.training.rotation_search import AXES
-from shapefill.training.sources import ReadOptions, Source, read_sources
+from shapefill.training.sources import Source, read_sources
 from shapefill.training.trainer import Trainer
 
 MIN_SHAPE_COUNT = 5
@@ -43,7 +44,7 @@ def read_within_budget(
     rng = np.random.default_rng(trainer.seed)
     solid_specs = [spec for spec in specs if spec.requires_solids]
     keeps_meshes = any(config.kind or "mesh" in spec.default_for for spec in solid_specs)
-    options = ReadOptions(config.label, keeps_meshes, max(spec.point_count for spec in specs))
+    point_count = max(spec.point_count for spec in specs)
     may_align = config.pose == "auto" and any(spec.alignment == "category" for spec in specs)
     rate = SHAPES_PER_SECOND_WITH_ALIGNMENT if may_align else SHAPES_PER_SECOND
     max_count = max(int(60 * config.minutes * rate), 4 * MIN_SHAPE_COUNT)
@@ -59,8 +60,10 @@ def read_within_budget(
         if trainer.context.average_values(is_past_deadline)[0]:
             break
         trainer.progress("reading shapes", read_count / file_count)
-        file_sources, unread_count = read_sources(files[index], options, max_count, rng)
-        sources += file_sources
+        new, unread_count = read_sources(files[index], config.label, point_count, max_count, rng)
+        for source in new:
+            is_kept = keeps_meshes or source.shape_type != "mesh"
+            sources.append(source if is_kept else replace(source, solid=None))
         read_count, omitted_count = read_count + 1, omitted_count + unread_count
     omitted_count += len(files) - read_count + max(len(sources) - max_count, 0)
     log_omitted_shapes(omitted_count)
@@ -72,20 +75,6 @@ def log_omitted_shapes(count: int) -> None:
     """Report that the time budget excludes `count` shapes, unless it is 0."""
     if count:
         logger.warning(f"{count:,} shapes, chosen at random, are omitted: increase `minutes`")
-
-
-def select_usable_sources(sources: list[Source], kind: str, spec: TrainingSpec) -> list[Source]:
-    """Return the `sources` that `kind` can train on, and log the files of the others."""
-    usable, skipped = [], {}
-    for source in sources:
-        if source.shape_type in spec.shape_types and (source.solid or not spec.requires_solids):
-            usable.append(source)
-        else:
-            skipped[source.file] = source.shape_type
-    for file, shape_type in skipped.items():
-        condition = " unless it is named" if shape_type in spec.shape_types else ""
-        logger.warning(f"skipped {file}: `kind='{kind}'` takes no {shape_type}{condition}")
-    return usable
 
 
 def compute_rotations(
@@ -103,10 +92,10 @@ def compute_rotations(
         has_exact_axes = any(source.shape_type != "label map" for source in sources)
         shuffled = [clouds[index] for index in order]
         rotations[order] = align_clouds(shuffled, up, has_exact_axes, trainer.progress)
-    elif up is not None:
-        rotations[:] = build_upright_rotation(up)
-    elif unknown:
-        rotations[unknown] = build_upright_rotation(estimate_up_axis([clouds[i] for i in unknown]))
+    elif up is not None or unknown:
+        rows = unknown if up is None else slice(None)
+        up = estimate_up_axis([clouds[index] for index in unknown]) if up is None else up
+        rotations[rows] = build_basis(AXES[2]).T @ build_basis(up)  # the identity if +Z is up
     return rotations
 
 
@@ -123,11 +112,19 @@ def prepare_dataset(
     """
     saved = trainer.load_stage("alignment")
     candidates = [specs[config.kind]] if config.kind else list(specs.values())
-    sources, limits = read_within_budget(files, config, candidates, trainer, saved.get("limits"))
-    counts = Counter(source.shape_type for source in sources)  # the first of `specs` wins a tie
+    shapes, limits = read_within_budget(files, config, candidates, trainer, saved.get("limits"))
+    counts = Counter(source.shape_type for source in shapes)  # the first of `specs` wins a tie
     kind = config.kind or max(specs, key=lambda k: sum(counts[t] for t in specs[k].default_for))
     spec = specs[kind]
-    sources = select_usable_sources(sources, kind, spec)
+    sources, skipped = [], {}
+    for source in shapes:
+        if source.shape_type in spec.shape_types and (source.solid or not spec.requires_solids):
+            sources.append(source)
+        else:
+            skipped[source.file] = source.shape_type
+    for file, shape_type in skipped.items():
+        condition = " unless it is named" if shape_type in spec.shape_types else ""
+        logger.warning(f"skipped {file}: `kind='{kind}'` takes no {shape_type}{condition}")
     if len(sources) < MIN_SHAPE_COUNT:
         raise InputError(
             f"{shapes_path}: has {len(sources)} usable shapes; "
@@ -136,7 +133,9 @@ def prepare_dataset(
     if not config.kind:
         shape_types = describe_shape_types(spec.default_for)
         logger.info(f"chose `kind='{kind}'`, the default for {shape_types}")
-    config.validate_settings(kind, spec)
+    for name in config.settings:
+        if name not in spec.size_settings + spec.data_settings:
+            raise InputError(f"{config.format_setting(name)} is not a setting of `kind='{kind}'`")
     if not saved:
         saved = trainer.context.broadcast_arrays(
             lambda: {"rotations": compute_rotations(sources, config, spec, trainer)}

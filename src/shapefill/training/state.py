@@ -37,17 +37,6 @@ class TrainingStatistics:
         return self.loss > ratio * abs(self.first_loss)
 
 
-def create_optimizers(network: nn.Module) -> list[torch.optim.Optimizer]:
-    """Return Muon for hidden matrices and convolutions, and AdamW for the other parameters."""
-    matrices: list[Tensor] = []
-    others: list[Tensor] = []
-    for name, weight in network.named_parameters():
-        is_hidden = name.endswith("weight") and weight.ndim > 1 and min(weight.shape[:2]) >= 32
-        (matrices if is_hidden else others).append(weight)
-    adam = torch.optim.AdamW(others, betas=(0.9, 0.99), weight_decay=0.0, fused=True)
-    return [adam, Muon(matrices, weight_decay=0.05)] if matrices else [adam]
-
-
 class TrainingState:
     """The weights, their moving average, the optimizers and the statistics."""
 
@@ -55,7 +44,13 @@ class TrainingState:
         self.network, self.peak_rate = network, peak_rate
         self.average = copy.deepcopy(network).requires_grad_(False)
         self.modules = nn.ModuleDict({"network": self.network, "average": self.average})
-        self.optimizers = create_optimizers(network)
+        # Muon takes the hidden matrices and convolutions, and AdamW the other parameters.
+        matrices, others = list[Tensor](), list[Tensor]()
+        for name, weight in network.named_parameters():
+            is_hidden = name.endswith("weight") and weight.ndim > 1 and min(weight.shape[:2]) >= 32
+            (matrices if is_hidden else others).append(weight)
+        adam = torch.optim.AdamW(others, betas=(0.9, 0.99), weight_decay=0.0, fused=True)
+        self.optimizers = [adam, Muon(matrices, weight_decay=0.05)] if matrices else [adam]
         self.statistics = TrainingStatistics()
 
     def update_weights(self, loss: Tensor) -> bool:
@@ -94,14 +89,10 @@ class TrainingState:
         tensors = {name: torch.tensor(arrays[name]) for name in self.modules.state_dict()}
         self.modules.load_state_dict(tensors)
         weights = dict(self.network.named_parameters())
-        optimizer_by_weight = {
-            weight: optimizer
-            for optimizer in self.optimizers
-            for weight in optimizer.param_groups[0]["params"]
-        }
+        optimizers = {w: item for item in self.optimizers for w in item.param_groups[0]["params"]}
         for name, _, key in (entry.partition("/") for entry in arrays if "/" in entry):
             weight = weights[name]
             value = torch.tensor(arrays[f"{name}/{key}"], device=weight.device)
             if value.ndim:  # fused AdamW requires its moments to have their weight's strides
                 value = torch.empty_like(weight).copy_(value)
-            optimizer_by_weight[weight].state[weight][key] = value
+            optimizers[weight].state[weight][key] = value

@@ -2,16 +2,18 @@
 
 import logging
 import time
+from pathlib import Path
 
 import numpy as np
+import safetensors.numpy
 import torch
 from torch import nn
 
 from shapefill.errors import InputError
 from shapefill.geometry.arrays import Array
+from shapefill.io.atomic import atomic_write
 from shapefill.models.network import Network
 from shapefill.progress import Progress, ignore_progress
-from shapefill.training.checkpoint import Checkpoint
 from shapefill.training.distributed import SINGLE_PROCESS, DistributedContext, LossFunction
 from shapefill.training.state import TrainingState
 
@@ -44,7 +46,7 @@ class Trainer:
         self.deadline = time.monotonic() + seconds
         self.seed, self.rate_factor = seed, rate_factor
         self.context, self.device = context, context.device
-        self.checkpoint: Checkpoint | None = None
+        self.checkpoint: Path | None = None  # a directory with one file for each stage
         self.progress: Progress = ignore_progress
         self.rng = np.random.default_rng([seed, 1 + context.rank])
 
@@ -53,13 +55,18 @@ class Trainer:
 
     def load_stage(self, stage: str) -> dict[str, Array]:
         """Return the main process's saved arrays of `stage`, or an empty dict."""
-        return self.context.broadcast_arrays(
-            lambda: self.checkpoint.load_stage(stage) if self.checkpoint else {}
-        )
+        if not self.checkpoint:
+            return {}
+        path, load_file = self.checkpoint / f"{stage}.safetensors", safetensors.numpy.load_file
+        try:
+            return self.context.broadcast_arrays(lambda: load_file(path) if path.exists() else {})
+        except (safetensors.SafetensorError, OSError) as error:
+            raise InputError(f"{path}: damaged; delete it to repeat stage {stage!r}") from error
 
     def save_stage(self, stage: str, arrays: dict[str, Array]) -> None:
         if self.checkpoint and self.context.is_main_process:
-            self.checkpoint.save_stage(stage, arrays)
+            with atomic_write(self.checkpoint / f"{stage}.safetensors", overwrite=True) as path:
+                path.write_bytes(safetensors.numpy.save(arrays))
 
     def load_parameters[T: Network](self, network: T, arrays: dict[str, Array]) -> T:
         """Return `network` with trainable `arrays`: each subtree of its `weights` is a module."""
