@@ -75,10 +75,8 @@ def select_evenly(
     merged = np.concatenate([observed[indices], generated])
     distinct = sampling.downsample_by_voxel(merged, DUPLICATE_DISTANCE) - len(indices)
     generated = generated[distinct[distinct >= 0]]
-    observed_subset, generated_subset = sampling.downsample_jointly(
-        observed[indices], generated, count
-    )
-    return indices[observed_subset], generated[generated_subset]
+    kept, added = sampling.downsample_jointly(observed[indices], generated, count)
+    return indices[kept], generated[added]
 
 
 def match_density(missing: Points, observed: Points, scan_size: int, rng: Generator) -> Points:
@@ -97,15 +95,6 @@ def match_density(missing: Points, observed: Points, scan_size: int, rng: Genera
     return missing[sampling.downsample_evenly(missing, count)]
 
 
-def convert_to_cloud(scan: Shape, rng: Generator) -> Shape:
-    """Return a mesh's vertices followed by points on its faces, or a cloud as it is."""
-    if scan.faces is None:
-        return scan
-    points, vertices = sampling.sample_surface(scan, MESH_POINT_COUNT, rng)
-    points = np.concatenate([scan.points, points.astype(scan.points.dtype)])
-    return build_cloud(scan, points, np.concatenate([np.arange(len(scan.points)), vertices]))
-
-
 def assemble_cloud(
     scan: PreprocessedScan,
     surface: SurfaceEstimate,
@@ -117,9 +106,14 @@ def assemble_cloud(
 
     `surface` and the uncertainties of scan points and generated ones are in the prior's frame,
     which `pose` maps to the scan's. With the option `points`, only a subset of the scan is kept.
+    A field of the scan whose name the result needs gets the prefix `scan_`.
     """
     count, rng = scan.options.points, np.random.default_rng(scan.options.seed)
-    cloud, to_prior = convert_to_cloud(scan.shape, rng), np.linalg.inv(pose)
+    cloud, to_prior = scan.shape, np.linalg.inv(pose)
+    if cloud.faces is not None:  # a mesh gives its vertices, followed by points on its faces
+        points, rows = sampling.sample_surface(cloud, MESH_POINT_COUNT, rng)
+        points = np.concatenate([cloud.points, points.astype(cloud.points.dtype)])
+        cloud = build_cloud(cloud, points, np.concatenate([np.arange(len(cloud.points)), rows]))
     is_inlier = scan.segmentation.mask_inliers(cloud.points)
     sample_size = max(MIN_SAMPLE_SIZE, 3 * (count or 0))
     indices = sampling.sample_rows(np.flatnonzero(is_inlier), sample_size, rng)
@@ -137,7 +131,15 @@ def assemble_cloud(
     uncertainty = np.concatenate([uncertainty, predict_uncertainty(generated)])
 
     nearest = indices[find_approximate_nearest(generated, observed)[1]] if cloud.fields else indices
-    fields = extend_fields(cloud.fields, kept, nearest)
+    fields = {}
+    for name, values in cloud.fields.items():
+        # A generated point takes the nearest scan point's appearance, and 0 for a measurement.
+        added = values[nearest]
+        added = added if APPEARANCE_FIELD.fullmatch(name) else np.zeros_like(added)
+        if name in RESULT_FIELDS:
+            while name in cloud.fields:
+                name = f"scan_{name}"
+        fields[name] = np.concatenate([values[kept], added])
     fields |= {
         "observed": np.repeat(np.array([1, 0], np.uint8), [len(points), len(generated)]),
         "uncertainty": (uncertainty * get_scale(pose)).astype(np.float32),
@@ -145,23 +147,3 @@ def assemble_cloud(
     }
     generated = transform_points(pose, generated).astype(points.dtype)
     return replace(cloud, points=np.concatenate([points, generated]), fields=fields, skipped=0)
-
-
-def extend_fields(
-    fields: dict[str, Array], kept: Array | slice, nearest: Array
-) -> dict[str, Array]:
-    """Return the scan's `fields` for its `kept` points, followed by values for generated points.
-
-    A generated point takes its appearance from the scan point at its index in `nearest`, and 0 for
-    a measurement. A field whose name the result needs gets the prefix `scan_`.
-    """
-    extended = {}
-    for name, values in fields.items():
-        generated = values[nearest]
-        if not APPEARANCE_FIELD.fullmatch(name):
-            generated = np.zeros_like(generated)
-        if name in RESULT_FIELDS:
-            while name in fields:
-                name = f"scan_{name}"
-        extended[name] = np.concatenate([values[kept], generated])
-    return extended

@@ -33,7 +33,14 @@ def suggest_views(
     poses = None if candidates is None else parse_poses(candidates)
     if not meshes:
         return []
-    points, normals, weights = sample_uncertain_surface(meshes)
+    corners = np.concatenate([mesh.points[mesh.faces] for mesh in meshes], dtype=float)
+    uncertainty = np.vstack([mesh.fields["uncertainty"][mesh.faces] for mesh in meshes]).mean(1)
+    vectors = compute_area_normals(corners)
+    areas, rng = np.linalg.norm(vectors, axis=1), np.random.default_rng(0)
+    faces = rng.choice(len(areas), SAMPLE_COUNT, p=areas / areas.sum())
+    points = np.einsum("nk,nki->ni", rng.dirichlet(np.ones(3), SAMPLE_COUNT), corners[faces])
+    normals = vectors[faces] / areas[faces, None]
+    weights = (uncertainty[faces] / (uncertainty[faces].sum() or 1)).astype(np.float32)
     if poses is None:
         poses = build_candidates(points, views, plane)
     view = views[0] if views else None
@@ -58,18 +65,6 @@ def parse_poses(candidates: Any) -> Array:
     if not is_orthogonal or (np.linalg.det(rotations) < 0).any():
         raise InputError(f"{expected}: it may not scale, shear or mirror")
     return poses
-
-
-def sample_uncertain_surface(meshes: Sequence[Shape]) -> tuple[Points, Points, Array]:
-    """Return even samples of `meshes`, their normals, and their fractions of all uncertainty."""
-    corners = np.concatenate([mesh.points[mesh.faces] for mesh in meshes], dtype=float)
-    uncertainty = np.vstack([mesh.fields["uncertainty"][mesh.faces] for mesh in meshes]).mean(1)
-    vectors = compute_area_normals(corners)
-    areas, rng = np.linalg.norm(vectors, axis=1), np.random.default_rng(0)
-    faces = rng.choice(len(areas), SAMPLE_COUNT, p=areas / areas.sum())
-    points = np.einsum("nk,nki->ni", rng.dirichlet(np.ones(3), SAMPLE_COUNT), corners[faces])
-    weights = (uncertainty[faces] / (uncertainty[faces].sum() or 1)).astype(np.float32)
-    return points, vectors[faces] / areas[faces, None], weights
 
 
 def build_candidates(points: Points, views: Sequence[View], plane: Plane | None) -> Array:

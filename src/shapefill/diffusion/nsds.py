@@ -7,7 +7,7 @@ paper's, and also holds between timesteps that are not consecutive.
 import math
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -108,14 +108,11 @@ TUNED_SETTINGS = Nsds(
 SETTINGS_BY_METHOD = {"nsds": TUNED_SETTINGS, "nsds-paper": PAPER_SETTINGS}
 
 
-class Step(NamedTuple):
-    sigma: float
-    next_sigma: float  # 0 at the end of a loop
-    is_guided: bool
+def build_schedule(settings: Nsds) -> list[tuple[float, float, bool]]:
+    """Return the unguided steps from `settings.start`, followed by those of every loop.
 
-
-def build_schedule(settings: Nsds) -> list[Step]:
-    """Return the unguided steps from `settings.start`, followed by those of every loop."""
+    A step is its σ, the next σ (0 at the end of a loop), and whether it is guided.
+    """
     timesteps = list(range(settings.start, 0, -1))
     if settings.steps is not None:
         min_sigma = SIGMAS[min(MIN_SHORT_TIMESTEP, settings.level)]
@@ -125,7 +122,7 @@ def build_schedule(settings: Nsds) -> list[Step]:
     steps = []
     for index, (t, next_t) in enumerate(zip(timesteps, [*timesteps[1:], 0], strict=True)):
         is_guided = t <= settings.level and (len(timesteps) - 1 - index) % settings.interval == 0
-        steps.append(Step(SIGMAS[t], SIGMAS[next_t], is_guided))
+        steps.append((SIGMAS[t], SIGMAS[next_t], is_guided))
     loop_index = timesteps.index(settings.level)
     return steps[:loop_index] + steps[loop_index:] * settings.loops
 
@@ -144,13 +141,6 @@ def find_nearest_unused_indices(scan: Array, clouds: Array) -> Array:
             selected[row] = (half_norms - point @ columns).argmin()
             half_norms[selected[row]] = np.inf
     return indices
-
-
-def replace_range_space(clouds: DeviceArray, scan: DeviceArray, indices: Array) -> DeviceArray:
-    """Return A⁺y + (I - A⁺A)x, where the rows of A select the distinct (count, d) `indices`."""
-    replaced = get_namespace(scan.device).astype(clouds, scan.dtype)  # a copy
-    replaced[np.arange(len(clouds))[:, None], indices] = scan
-    return replaced
 
 
 def sample_nsds(
@@ -200,7 +190,7 @@ def sample_nsds(
         return spread * xp.asarray(noise, dtype=scan.dtype, device=scan.device)
 
     schedule = build_schedule(settings)
-    clouds = math.hypot(1, schedule[0].sigma) * sample_noise()
+    clouds = math.hypot(1, schedule[0][0]) * sample_noise()
     previous: tuple[DeviceArray, float] | None = None  # this loop's last estimate, and its σ
     for step_count, (sigma, next_sigma, is_guided) in enumerate(schedule, start=1):
         clean = estimate = denoiser(clouds, xp.full_like(clouds[:, 0, 0], spread * sigma))
@@ -211,7 +201,8 @@ def sample_nsds(
         if is_guided:
             if settings.dynamic:
                 indices = find_nearest_unused_indices(to_numpy(scan), to_numpy(to_float32(clean)))
-            clean = replace_range_space(clean, scan, indices)
+            clean = xp.astype(clean, scan.dtype)  # a copy, which becomes A⁺y + (I - A⁺A)x
+            clean[np.arange(count)[:, None], indices] = scan
         decay = (next_sigma / sigma) ** 2
         clouds = clean + decay * (clouds - clean) + next_sigma * (1 - decay) ** 0.5 * sample_noise()
         if not next_sigma and step_count < len(schedule):

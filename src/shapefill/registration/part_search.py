@@ -47,13 +47,11 @@ class PartTemplates:
         return NearestGrid(self.points, self.length / GRID_RESOLUTION * 1.15, self.length / 20)
 
     def find_part_indices(
-        self, grid: NearestGrid, template_indices: Array, poses: Array, scan: Points
+        self, grid: NearestGrid, indices: Array, poses: Array, scan: Points
     ) -> Array:
-        """Return the (h, n) nearest part of each point of `scan`, under (h, 4, 4) `poses`."""
-        nearest = grid.find_nearest(
-            template_indices, transforms.transform_points(np.linalg.inv(poses), scan)
-        )
-        return self.part_indices[template_indices[:, None], nearest]
+        """Return the (h, n) nearest part of each point of `scan`, for h templates and `poses`."""
+        local = transforms.transform_points(np.linalg.inv(poses), scan)
+        return self.part_indices[indices[:, None], grid.find_nearest(indices, local)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,11 +124,8 @@ def build_initial_poses(search: PartSearch) -> Array:
         rotations = side_rotations = to_scan @ transforms.build_rotation_grid(AXES[2:3], 8)
     if (is_hinted := np.isin(part_indices, search.part_indices)).any():
         model = model[is_hinted]
-    scan_length = (
-        np.sqrt(12)
-        * transforms.transform_points(frame, scan).std(axis=0).max()
-        / transforms.get_scale(frame)
-    )
+    deviation = transforms.transform_points(frame, scan).std(axis=0).max()
+    scan_length = float(np.sqrt(12) * deviation / transforms.get_scale(frame))
     left, right = np.quantile(model[:, 1], [1 - SIDE_FRACTION, SIDE_FRACTION])
     regions = [
         (model, rotations),
@@ -139,21 +134,18 @@ def build_initial_poses(search: PartSearch) -> Array:
     ]
     poses = []
     for region, region_rotations in regions:
-        centers = compute_window_centers(region, float(scan_length), 0.085 * templates.length)
+        # The centroids of windows that slide along the region's long axis. A scan of full length
+        # may still lack one part of a large subject.
+        axial = region[:, np.ptp(region, axis=0).argmax()]
+        max_offset = max(np.ptp(axial) - scan_length, 0.16 * np.ptp(axial))
+        step_count = int(np.ceil(max_offset / (0.085 * templates.length)))
+        offsets = np.linspace(0, max_offset, 1 + step_count)[:, None]
+        windows = (axial >= axial.min() + offsets) & (axial <= axial.max() - max_offset + offsets)
+        centers = windows @ region / np.maximum(windows.sum(axis=1, keepdims=True), 1)
         translations = scan.mean(axis=0) - (centers @ region_rotations.mT).reshape(-1, 3)
         repeated = np.repeat(region_rotations, len(centers), axis=0)
         poses.append(transforms.build_similarity(repeated, 1.0, translations))
     return np.concatenate(poses)
-
-
-def compute_window_centers(model: Points, window_length: float, max_step: float) -> Points:
-    """Return the centroids of the (m, 3) `model` within windows that slide along its long axis."""
-    axial = model[:, np.ptp(model, axis=0).argmax()]
-    # A scan of full length may still lack one part of a large subject.
-    max_offset = max(np.ptp(axial) - window_length, 0.16 * np.ptp(axial))
-    offsets = np.linspace(0, max_offset, 1 + int(np.ceil(max_offset / max_step)))[:, None]
-    windows = (axial >= axial.min() + offsets) & (axial <= axial.max() - max_offset + offsets)
-    return windows @ model / np.maximum(windows.sum(axis=1, keepdims=True), 1)
 
 
 def mask_similar_rotations(rotations: Array, reference: Array) -> Array:
@@ -228,11 +220,8 @@ def refine_pose(initial_pose: Array, search: PartSearch) -> PartPoseHypothesis |
 def refine_coarse_poses(coarse: CoarsePoses, search: PartSearch) -> list[PartPoseHypothesis]:
     """Return the distinct refinements of the best coarse poses, in order of increasing error."""
     initial_poses = coarse.poses[coarse.errors <= 1.5 * coarse.errors.min(initial=np.inf)]
-    refined = (refine_pose(pose, search) for pose in initial_poses)
-    hypotheses = [hypothesis for hypothesis in refined if hypothesis]
-    if not hypotheses:
-        return []
-    poses = np.array([hypothesis.pose for hypothesis in hypotheses])
+    hypotheses = list(filter(None, (refine_pose(pose, search) for pose in initial_poses)))
+    poses = np.array([hypothesis.pose for hypothesis in hypotheses]).reshape(-1, 4, 4)
     errors = np.array([hypothesis.error for hypothesis in hypotheses])
     min_distance = 0.07 * search.templates.length
     best = suppress_duplicate_poses(poses, errors, search.scan, min_distance, len(poses))

@@ -85,11 +85,6 @@ class PartialViewTemplates:
             scaled = (cloud - self.centroids[views, None]) / scales
             self.histograms[views] = compute_histograms(scaled, masks[views])
 
-    def get_view_points(self, view_indices: Array, count: int) -> Points:
-        """Return (len(view_indices), count, 3) points, repeated where a view has too few."""
-        indices = [np.resize(np.flatnonzero(mask), count) for mask in self.masks[view_indices]]
-        return self.clouds[view_indices[:, None] // VIEW_COUNT, np.stack(indices)]
-
 
 class RegistrationHints(NamedTuple):
     """The user's constraints, in the frame of the normalized scan."""
@@ -104,6 +99,52 @@ class ViewSearch(NamedTuple):
     scan: Points
     templates: PartialViewTemplates
     hints: RegistrationHints
+
+    def score_views(self, rotations: Array, template_count: int) -> Array:
+        """Return (rotations, views) histogram similarities, up to 1, less penalties from `hints`.
+
+        Only the views of the first `template_count` templates are scored.
+        """
+        scan, templates, hints = self
+        views = slice(template_count * VIEW_COUNT)
+        rotated = (scan[:512] / HISTOGRAM_RADIUS).astype(np.float32) @ rotations.astype(np.float32)
+        scores = compute_histograms(rotated) @ templates.histograms[views].T
+        if hints.sensor is not None:
+            to_sensor = hints.sensor / max(float(np.linalg.norm(hints.sensor)), 1e-9) @ rotations
+            directions = templates.directions[views]
+            deviations = np.maximum(0.85 - to_sensor @ directions.T, 0)
+            scores -= np.where(directions.any(axis=1), 0.5 * deviations, 0.03)
+        if hints.size is not None:
+            size_errors = np.abs(np.log((templates.lengths / templates.radii)[views] / hints.size))
+            scores -= 0.5 * np.maximum(size_errors - SIZE_TOLERANCE, 0)
+        return scores
+
+    def fit_best_views(
+        self, rotations: Array, scores: Array, fit_count: int, step_count: int
+    ) -> tuple[Array, Array, Array]:
+        """Run ICP on the best view of each rotation's `fit_count` best-scoring templates.
+
+        Returns the poses, squared errors and template indices, each as (rotations, fits, ...).
+        """
+        scan, templates, hints = self
+        scores = scores.reshape(len(scores), -1, VIEW_COUNT)
+        template_indices = np.argsort(-scores.max(axis=2), axis=1)[:, :fit_count]
+        best_views = np.take_along_axis(scores.argmax(axis=2), template_indices, axis=1)
+        view_indices = (template_indices * VIEW_COUNT + best_views).ravel()
+        centroids, radii = templates.centroids[view_indices], templates.radii[view_indices]
+        shape = template_indices.shape
+        poses = transforms.build_similarity(rotations.repeat(shape[1], axis=0), 1 / radii)
+        poses[:, :3, 3] = -(poses[:, :3, :3] @ centroids[..., None])[..., 0]
+        scales: icp.ScaleRange = icp.UNBOUNDED_SCALE
+        if hints.size is not None:
+            scale = hints.size / templates.lengths[view_indices]
+            scales = (scale / (1 + SIZE_TOLERANCE), scale / (1 - SIZE_TOLERANCE))
+        point_count = max(len(scan), 288)  # a view with fewer points repeats them
+        rows = [np.resize(np.flatnonzero(m), point_count) for m in templates.masks[view_indices]]
+        views = templates.clouds[template_indices.reshape(-1, 1), np.stack(rows)]
+        matcher = icp.build_bidirectional_matcher(views, scan, COVERAGE_WEIGHT, point_count // 3)
+        poses, errors = icp.run_icp(poses, matcher, step_count, HUBER_DELTA, hints.upright, scales)
+        return poses.reshape(*shape, 4, 4), errors.reshape(shape), template_indices
 
 
 class PoseHypothesis(NamedTuple):
@@ -123,96 +164,30 @@ def register_scan(
     search = ViewSearch(scan, templates, hints)
     if hints.initial_pose is not None:
         rotations = transforms.get_rotation(hints.initial_pose)[None]
-    elif hints.upright:
-        rotations = select_rotations(search, UPRIGHT_ROTATIONS, template_count, 8)
-    else:
-        rotations = select_rotations(search, ALL_ROTATIONS, FULL_SEARCH_TEMPLATE_COUNT, 28)
-    rotations = rotations[: count + 1]
-    scores = score_views(search, rotations, template_count)
-    fits = fit_best_views(search, rotations, scores, fit_count=8, step_count=7)
-    hypotheses = [
-        average_fits(scan, poses, squared_errors, templates.clouds[template_indices])
-        for poses, squared_errors, template_indices in zip(*fits, strict=True)
-    ]
+    else:  # the best-scoring rotations of a grid, coarsely refined
+        grid, start_count = (UPRIGHT_ROTATIONS, 8) if hints.upright else (ALL_ROTATIONS, 28)
+        scored_count = template_count if hints.upright else FULL_SEARCH_TEMPLATE_COUNT
+        scores = search.score_views(grid, scored_count)
+        starts = select_distinct_poses(grid, -scores.max(axis=1), start_count)
+        subset, scores = search._replace(scan=scan[:288]), scores[starts]
+        poses, errors, _ = subset.fit_best_views(grid[starts], scores, fit_count=3, step_count=6)
+        poses, errors = poses[np.arange(len(poses)), errors.argmin(axis=1)], errors.min(axis=1)
+        rotations = transforms.get_rotation(poses[select_distinct_poses(poses, errors, count + 1)])
+
+    scores, hypotheses = search.score_views(rotations, template_count), []
+    fits = search.fit_best_views(rotations, scores, fit_count=8, step_count=7)
+    for poses, squared_errors, template_indices in zip(*fits, strict=True):
+        # The average of a rotation's best fits is more accurate than any single template.
+        best = np.argsort(squared_errors)[:4]
+        best = best[compute_rotation_angles(poses[best], poses[best[0]]) < MAX_AVERAGED_DEGREES]
+        weights, cloud = squared_errors[best] ** -2.0, templates.clouds[template_indices[best[0]]]
+        pose = transforms.average_poses(poses[best], weights)
+        error = float(np.average(squared_errors[best], weights=weights) ** 0.5)
+        posed = transforms.transform_points(poses[best[0]], cloud)
+        inlier_fraction = float(np.mean(compute_nearest_distances(scan, posed) < INLIER_DISTANCE))
+        hypotheses.append(PoseHypothesis(pose, error, inlier_fraction))
     poses, errors, _ = map(np.array, zip(*hypotheses, strict=True))
     return [hypotheses[index] for index in select_distinct_poses(poses, errors, count)]
-
-
-def average_fits(
-    scan: Points, poses: Array, squared_errors: Array, clouds: Points
-) -> PoseHypothesis:
-    """Average the best fits of one rotation, which is more accurate than any single template."""
-    best = np.argsort(squared_errors)[:4]
-    best = best[compute_rotation_angles(poses[best], poses[best[0]]) < MAX_AVERAGED_DEGREES]
-    weights = squared_errors[best] ** -2.0
-    distances = compute_nearest_distances(
-        scan, transforms.transform_points(poses[best[0]], clouds[best[0]])
-    )
-    return PoseHypothesis(
-        transforms.average_poses(poses[best], weights),
-        float(np.average(squared_errors[best], weights=weights) ** 0.5),
-        float(np.mean(distances < INLIER_DISTANCE)),
-    )
-
-
-def select_rotations(
-    search: ViewSearch, rotations: Array, template_count: int, count: int
-) -> Array:
-    """Return up to `count` of the best-scoring `rotations`, coarsely refined, best first."""
-    scores = score_views(search, rotations, template_count)
-    indices = select_distinct_poses(rotations, -scores.max(axis=1), count)
-    subset, starts = search._replace(scan=search.scan[:288]), rotations[indices]
-    poses, errors, _ = fit_best_views(subset, starts, scores[indices], fit_count=3, step_count=6)
-    poses = poses[np.arange(len(poses)), errors.argmin(axis=1)]
-    return transforms.get_rotation(poses[select_distinct_poses(poses, errors.min(axis=1), count)])
-
-
-def score_views(search: ViewSearch, rotations: Array, template_count: int) -> Array:
-    """Return (rotations, views) histogram similarities, up to 1, less penalties from `hints`.
-
-    Only the views of the first `template_count` templates are scored.
-    """
-    scan, templates, hints = search
-    views = slice(template_count * VIEW_COUNT)
-    rotated = (scan[:512] / HISTOGRAM_RADIUS).astype(np.float32) @ rotations.astype(np.float32)
-    scores = compute_histograms(rotated) @ templates.histograms[views].T
-    if hints.sensor is not None:
-        to_sensor = hints.sensor / max(float(np.linalg.norm(hints.sensor)), 1e-9) @ rotations
-        directions = templates.directions[views]
-        deviations = np.maximum(0.85 - to_sensor @ directions.T, 0)
-        scores -= np.where(directions.any(axis=1), 0.5 * deviations, 0.03)
-    if hints.size is not None:
-        implied_sizes = (templates.lengths / templates.radii)[views]
-        scores -= 0.5 * np.maximum(np.abs(np.log(implied_sizes / hints.size)) - SIZE_TOLERANCE, 0)
-    return scores
-
-
-def fit_best_views(
-    search: ViewSearch, rotations: Array, scores: Array, fit_count: int, step_count: int
-) -> tuple[Array, Array, Array]:
-    """Run ICP on the best view of each rotation's `fit_count` best-scoring templates.
-
-    Returns the poses, squared errors and template indices, each with shape (rotations, fits, ...).
-    """
-    scan, templates, hints = search
-    scores = scores.reshape(len(scores), -1, VIEW_COUNT)
-    template_indices = np.argsort(-scores.max(axis=2), axis=1)[:, :fit_count]
-    best_views = np.take_along_axis(scores.argmax(axis=2), template_indices, axis=1)
-    view_indices = (template_indices * VIEW_COUNT + best_views).ravel()
-    centroids, radii = templates.centroids[view_indices], templates.radii[view_indices]
-    poses = transforms.build_similarity(
-        rotations.repeat(template_indices.shape[1], axis=0), 1 / radii
-    )
-    poses[:, :3, 3] = -(poses[:, :3, :3] @ centroids[..., None])[..., 0]
-    scales: icp.ScaleRange = icp.UNBOUNDED_SCALE
-    if hints.size is not None:
-        scale = hints.size / templates.lengths[view_indices]
-        scales = (scale / (1 + SIZE_TOLERANCE), scale / (1 - SIZE_TOLERANCE))
-    views = templates.get_view_points(view_indices, max(len(scan), 288))
-    matcher = icp.build_bidirectional_matcher(views, scan, COVERAGE_WEIGHT, max(len(scan) // 3, 96))
-    poses, errors = icp.run_icp(poses, matcher, step_count, HUBER_DELTA, hints.upright, scales)
-    shape = template_indices.shape
-    return poses.reshape(*shape, 4, 4), errors.reshape(shape), template_indices
 
 
 def compute_rotation_angles(poses: Array, reference: Array) -> Array:

@@ -19,20 +19,6 @@ MAX_ASYMMETRY_RATIO = 0.65  # of another mirror plane's asymmetry to that of y =
 TAIL_FRACTION = 0.004  # of a predicted density, beyond each end of the true shape
 
 
-def fit_mirror_frame(points: Points, upright: bool) -> Array:
-    """Return the (4, 4) rigid motion that moves a mirror plane near y = 0 onto y = 0."""
-    matcher = build_bidirectional_matcher((points[:640] * MIRROR)[None], points[-640:], 1.0)
-    (motion,), _ = run_icp(
-        np.eye(4)[None], matcher, 8, huber_delta=0.05, upright=upright, scales=(1, 1)
-    )
-    reflection = motion[:3, :3] * MIRROR
-    normal = np.linalg.eigh(reflection + reflection.T)[1][:, 0]
-    normal *= np.sign(normal[1])
-    midpoint = (points + transform_points(motion, points * MIRROR)).mean(axis=0) / 2
-    rotation = Rotation.align_vectors([0, 1, 0], normal)[0].as_matrix()
-    return build_similarity(rotation, 1.0, np.array([0, -normal @ midpoint, 0]))
-
-
 def find_mirror_heading(scan: Points) -> float | None:
     """Return the heading in radians of a vertical mirror plane that fits far better than y = 0.
 
@@ -55,7 +41,16 @@ def fit_canonical_frame(points: Points, is_mirror_symmetric: bool, upright: bool
     The (n, 3) `points` sample a complete surface that is approximately in the prior's frame.
     If `upright`, the rotation is about Z only.
     """
-    mirror_frame = fit_mirror_frame(points, upright) if is_mirror_symmetric else np.eye(4)
+    mirror_frame = np.eye(4)
+    if is_mirror_symmetric:  # the rigid motion that moves a mirror plane near y = 0 onto y = 0
+        matcher = build_bidirectional_matcher((points[:640] * MIRROR)[None], points[-640:], 1.0)
+        (motion,), _ = run_icp(np.eye(4)[None], matcher, 8, 0.05, upright, scales=(1, 1))
+        reflection = motion[:3, :3] * MIRROR
+        normal = np.linalg.eigh(reflection + reflection.T)[1][:, 0]
+        normal *= np.sign(normal[1])
+        midpoint = (points + transform_points(motion, points * MIRROR)).mean(axis=0) / 2
+        rotation = Rotation.align_vectors([0, 1, 0], normal)[0].as_matrix()
+        mirror_frame = build_similarity(rotation, 1.0, np.array([0, -normal @ midpoint, 0]))
     points = transform_points(mirror_frame, points)
     center = np.quantile(points, [TAIL_FRACTION, 1 - TAIL_FRACTION], axis=0).mean(axis=0)
     if is_mirror_symmetric:

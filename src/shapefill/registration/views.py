@@ -25,6 +25,10 @@ MIN_NORMAL_COSINE = 0.7
 DAMPING = 1e-3  # holds the directions that the overlap does not constrain
 MAX_CONFLICT_FRACTION = 0.2
 MAX_SEPARATION = 5.0  # of two views of one object, over the radius of the larger
+DISAGREEMENT_MESSAGE = (
+    "{} disagrees with the other views: {}; check that its pose is camera to world, "
+    "in OpenCV's axes and the depths' unit, and that nothing moved"
+)
 
 
 class ViewCloud(NamedTuple):
@@ -93,7 +97,11 @@ def register_views(clouds: Sequence[ViewCloud], names: Sequence[str]) -> list[Ar
     if len(indices) < 2:
         return corrections
     usable = [clouds[index] for index in indices]
-    scale = float(np.median([estimate_range(cloud) for cloud in usable]))
+    ranges = []
+    for points, _, view in usable:  # without a camera, the range is that of a typical one
+        rays = points - view.position if view else 10 * (points - np.median(points, axis=0))
+        ranges.append(np.median(np.linalg.norm(rays, axis=1)))
+    scale = float(np.median(ranges))
     to_local = build_similarity(np.eye(3), 1 / scale, -np.median(usable[0].points, axis=0) / scale)
     surfaces = [orient_points(cloud, to_local) for cloud in usable]
     is_oriented = all(cloud.view for cloud in usable)
@@ -101,13 +109,6 @@ def register_views(clouds: Sequence[ViewCloud], names: Sequence[str]) -> list[Ar
         corrections[index] = np.linalg.inv(to_local) @ motion @ to_local
     validate_agreement(usable, [corrections[i] for i in indices], [names[i] for i in indices])
     return corrections
-
-
-def estimate_range(cloud: ViewCloud) -> float:
-    """Return the distance of the objects from the camera, or that of a typical camera."""
-    origin = cloud.view.position if cloud.view else np.median(cloud.points, axis=0)
-    distance = float(np.median(np.linalg.norm(cloud.points - origin, axis=1)))
-    return distance if cloud.view else 10 * distance
 
 
 def orient_points(cloud: ViewCloud, to_local: Array) -> OrientedPoints:
@@ -161,14 +162,7 @@ def validate_agreement(clouds: list[ViewCloud], corrections: list[Array], names:
     if fractions.max() > MAX_CONFLICT_FRACTION:
         worst = len(clouds) - 1 - fractions[::-1].argmax()
         cause = f"{fractions[worst]:.0%} of the points are where another view shows free space"
-        raise InputError(describe_disagreement(names[worst], cause))
-
-
-def describe_disagreement(name: str, cause: str) -> str:
-    return (
-        f"{name} disagrees with the other views: {cause}; check that its pose is camera to world, "
-        "in OpenCV's axes and the depths' unit, and that nothing moved"
-    )
+        raise InputError(DISAGREEMENT_MESSAGE.format(names[worst], cause))
 
 
 def validate_proximity(clouds: Sequence[Points], names: Sequence[str]) -> None:
@@ -183,4 +177,5 @@ def validate_proximity(clouds: Sequence[Points], names: Sequence[str]) -> None:
     distances = KDTree(centers).query(centers, [2])[0][:, 0]
     if distances.max() > MAX_SEPARATION * size:
         name = list(usable)[len(samples) - 1 - distances[::-1].argmax()]
-        raise InputError(describe_disagreement(name, f"its object is {distances.max():.3g} away"))
+        cause = f"its object is {distances.max():.3g} away"
+        raise InputError(DISAGREEMENT_MESSAGE.format(name, cause))

@@ -61,9 +61,6 @@ class DistributedContext:
         return DistributedDataParallel(module, find_unused_parameters=True)
 
 
-SINGLE_PROCESS = DistributedContext()
-
-
 def select_backend(device: torch.device) -> str:
     """Return the process group's backend. Windows builds have CUDA but no NCCL."""
     has_nccl = device.type == "cuda" and distributed.is_nccl_available()

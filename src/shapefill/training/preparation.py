@@ -14,8 +14,7 @@ from shapefill.geometry.arrays import Array
 from shapefill.geometry.sampling import sample_indices
 from shapefill.geometry.transforms import build_basis
 from shapefill.models.training_spec import TrainingSpec, describe_shape_types
-from shapefill.training.alignment import align_clouds
-from shapefill.training.common_frame import estimate_up_axis
+from shapefill.training.alignment import align_clouds, estimate_up_axis
 from shapefill.training.config import TrainingConfig
 from shapefill.training.dataset import TrainingSet
 from shapefill.training.rotation_search import AXES

@@ -33,9 +33,6 @@ class TrainingStatistics:
         if self.steps <= INITIAL_STEP_COUNT:
             self.first_loss = self.loss
 
-    def exceeds_loss_ratio(self, ratio: float) -> bool:
-        return self.loss > ratio * abs(self.first_loss)
-
 
 class TrainingState:
     """The weights, their moving average, the optimizers and the statistics."""

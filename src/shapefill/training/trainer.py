@@ -14,7 +14,7 @@ from shapefill.geometry.arrays import Array
 from shapefill.io.atomic import atomic_write
 from shapefill.models.network import Network
 from shapefill.progress import Progress, ignore_progress
-from shapefill.training.distributed import SINGLE_PROCESS, DistributedContext, LossFunction
+from shapefill.training.distributed import DistributedContext, LossFunction
 from shapefill.training.state import TrainingState
 
 LEARNING_RATE = 3e-3
@@ -40,7 +40,7 @@ class Trainer:
         self,
         seconds: float,
         seed: int = 0,
-        context: DistributedContext = SINGLE_PROCESS,
+        context: DistributedContext = DistributedContext(),  # noqa: B008 (it is frozen)
         rate_factor: float = 1.0,
     ) -> None:
         self.deadline = time.monotonic() + seconds
@@ -121,12 +121,12 @@ class Trainer:
             elapsed, mean_loss = self.context.average_values(elapsed, loss.item())
             if not failure_count:
                 statistics.record_step(mean_loss, min(elapsed, 1))
-            is_last = statistics.elapsed == 1
+            is_last, first_loss = statistics.elapsed == 1, abs(statistics.first_loss)
             limit = MAX_SAVED_LOSS_RATIO if is_last else MAX_TRANSIENT_LOSS_RATIO
-            if failure_count == MAX_CONSECUTIVE_FAILURES or statistics.exceeds_loss_ratio(limit):
+            if failure_count == MAX_CONSECUTIVE_FAILURES or statistics.loss > limit * first_loss:
                 raise InputError(DIVERGENCE_MESSAGE)
             self.progress(f"{stage}, loss {statistics.loss:.4g}", statistics.elapsed)
             is_due = is_last or statistics.elapsed - last_saved > interval
-            if is_due and not statistics.exceeds_loss_ratio(MAX_SAVED_LOSS_RATIO):
+            if is_due and not statistics.loss > MAX_SAVED_LOSS_RATIO * first_loss:
                 last_saved = statistics.elapsed
                 self.save_stage(stage, state.export_arrays())

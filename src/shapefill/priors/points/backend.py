@@ -24,6 +24,7 @@ from shapefill.priors.points.model.sampling import sample_point_clouds
 from shapefill.progress import Progress
 
 GENERATED_POINT_COUNT, GENERATION_STEP_COUNT, GENERATION_BATCH_SIZE = 2048, 32, 8
+MAX_SPHERE_ERROR = 0.02  # the RMS distance to a sphere, in the scan's RMS radii
 LOG_ODDS_CACHE = WeakKeyDictionary[PreprocessedScan, dict[str, float]]()
 
 
@@ -100,7 +101,15 @@ class PointsBackend(PriorBackend):
         if log_odds is not None and log_odds < categories.REJECTION_LOG_ODDS[hint]:
             advice = " (if it is, `up` makes the test more reliable)" if hint == "no hint" else ""
             return f"its shape is not of that category{advice}"
-        return self.get_registration(scan).describe_failure()
+        registration, limit = self.get_registration(scan), self.prior.metadata.max_error
+        points, error = registration.cloud.uniform_points, registration.error
+        design_matrix = np.column_stack([2 * points, np.ones(len(points))])  # of a sphere fit
+        center = np.linalg.lstsq(design_matrix, np.square(points).sum(axis=1))[0][:3]
+        if np.linalg.norm(points - center, axis=1).std() < min(MAX_SPHERE_ERROR, error / 3):
+            return "it is only a sphere, with no feature that identifies an object"
+        if error > limit:
+            return f"its registration error is {error:.1%} of its size; the limit is {limit:.1%}"
+        return None
 
     def get_log_odds(self, scan: PreprocessedScan) -> float | None:
         """Return the log odds of the prior's category, or None if it has none."""

@@ -2,6 +2,7 @@
 
 import numpy as np
 from numpy.random import Generator
+from scipy.special import entr
 
 from shapefill.completion.assembly import SurfaceEstimate
 from shapefill.geometry.arrays import Array
@@ -79,8 +80,8 @@ def refine_pose(registration: Registration, network: PointDenoiser, rng: Generat
 
 
 def compute_pose_cost(hypothesis: PoseHypothesis, density: Density) -> float:
-    """Return `density.entropy + ERROR_WEIGHT * log(hypothesis.error)`; lower is better.
+    """Return the entropy of `density` plus the weighted log of `hypothesis.error`; lower is better.
 
     The entropy is in the prior's units. In the scan's, a sparse scan would favor a small object.
     """
-    return density.entropy + ERROR_WEIGHT * float(np.log(hypothesis.error + 1e-9))
+    return float(entr(density.grid).sum()) + ERROR_WEIGHT * float(np.log(hypothesis.error + 1e-9))

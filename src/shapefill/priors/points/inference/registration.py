@@ -11,7 +11,6 @@ from shapefill.completion.preprocessing import NormalizedCloud, PreprocessedScan
 from shapefill.priors.points.config import PointsPrior
 from shapefill.registration.search import PartialViewTemplates, PoseHypothesis, register_scan
 
-MAX_SPHERE_ERROR = 0.02  # the RMS distance to a sphere, in the scan's RMS radii
 ERROR_SLOPE = 12  # log odds for each factor of e between the registration error and its limit
 # A background plane is a wall if a pose that does not stand on it lowers the error by this factor.
 MAX_WALL_ERROR_RATIO = 0.9
@@ -29,18 +28,6 @@ class Registration(NamedTuple):
     @property
     def error(self) -> float:
         return self.hypotheses[0].error
-
-    def describe_failure(self) -> str | None:
-        """Return why the prior does not explain the registered scan, or None if it does."""
-        error, limit = self.error, self.prior.metadata.max_error
-        points = self.cloud.uniform_points
-        design_matrix = np.column_stack([2 * points, np.ones(len(points))])  # of a sphere fit
-        center = np.linalg.lstsq(design_matrix, np.square(points).sum(axis=1))[0][:3]
-        if np.linalg.norm(points - center, axis=1).std() < min(MAX_SPHERE_ERROR, error / 3):
-            return "it is only a sphere, with no feature that identifies an object"
-        if error > limit:
-            return f"its registration error is {error:.1%} of its size; the limit is {limit:.1%}"
-        return None
 
     def compute_fit(self, log_odds: float | None) -> float:
         """Return the inlier fraction times the probability that the prior applies.

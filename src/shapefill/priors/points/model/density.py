@@ -6,7 +6,6 @@ from functools import cached_property
 import numpy as np
 from numpy.random import Generator
 from scipy.ndimage import convolve1d, map_coordinates
-from scipy.special import entr
 
 from shapefill.geometry.arrays import Array, Points
 
@@ -31,10 +30,6 @@ class Density:
         """Return the (n,) density at (n, 3) `points`."""
         cells = (points / self.extent + 1) * (len(self.grid) / 2) - 0.5
         return map_coordinates(self.grid, cells.T, order=1, mode="nearest")
-
-    @property
-    def entropy(self) -> float:
-        return float(entr(self.grid).sum())
 
     @cached_property
     def deconvolved_grid(self) -> Array:

@@ -40,17 +40,12 @@ def build_templates(
         nearest = np.minimum(nearest, 1 - similarity)
         order = np.argsort(-np.where(similarity > DUPLICATE_SIMILARITY, 0, similarity))
         neighbors = [clouds[index] for index in order[order != medoid][: SHAPES_PER_TEMPLATE - 1]]
-        templates.append(average_clouds(clouds[medoid], neighbors, is_mirror_symmetric, rng))
+        if is_mirror_symmetric:
+            neighbors = [np.concatenate([cloud, cloud * MIRROR]) for cloud in neighbors]
+        # The template lies midway between the medoid and the nearest points of its neighbors.
+        points = np.concatenate([clouds[medoid], upsample_points(clouds[medoid], 4096, rng)])
+        points = points[downsample_evenly(points, 2048)]
+        targets = [cloud[KDTree(cloud).query(points, 4)[1]].mean(axis=1) for cloud in neighbors]
+        points = normalize_points((points + np.mean(targets, axis=0)) / 2)
+        templates.append(upsample_points(points, 6144, rng))
     return build_template_arrays(np.stack(templates))
-
-
-def average_clouds(
-    medoid: Points, neighbors: list[Points], is_mirror_symmetric: bool, rng: Generator
-) -> Points:
-    """Return a dense cloud midway between `medoid` and the nearest points of `neighbors`."""
-    points = np.concatenate([medoid, upsample_points(medoid, 4096, rng)])
-    points = points[downsample_evenly(points, 2048)]
-    if is_mirror_symmetric:
-        neighbors = [np.concatenate([cloud, cloud * MIRROR]) for cloud in neighbors]
-    targets = [cloud[KDTree(cloud).query(points, 4)[1]].mean(axis=1) for cloud in neighbors]
-    return upsample_points(normalize_points((points + np.mean(targets, axis=0)) / 2), 6144, rng)

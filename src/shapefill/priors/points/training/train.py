@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from shapefill.geometry.arrays import Points
 from shapefill.geometry.transforms import normalize_points
 from shapefill.priors.base import Prior
 from shapefill.priors.networks import export_weights, read_weights
@@ -26,18 +25,6 @@ VALIDATION_BATCH_COUNT = 8
 CALIBRATION_FRACTION = 0.08
 CALIBRATION_SECONDS = (5, 120)
 OVERRUN_FACTOR = 1.2  # calibration can exceed its time budget
-
-
-@torch.no_grad()
-def compute_validation_loss(network: PointDenoiser, clouds: list[Points], seed: int) -> float:
-    """Return the training loss on `clouds`. The same `seed` gives the same batches."""
-    batches = PointBatches(clouds, np.ones(len(clouds)), np.random.default_rng(seed))
-    loader = iterate_batches(batches.sample_example, BATCH_SIZE, batches.rng, torch.device("cpu"))
-    losses = [
-        batches.compute_loss(network, [tensor.to(network.device) for tensor in batch])
-        for batch in islice(loader, VALIDATION_BATCH_COUNT)
-    ]
-    return round(torch.stack(losses).mean().item(), 4)
 
 
 def train_prior(
@@ -77,13 +64,21 @@ def train_prior(
         max_error=np.inf,
         uncertainty=UncertaintyCalibration(zeros, zeros, 0.0),
     )
-    prior = Prior("new", "points", architecture, metadata, {}, export_weights(network))
     validation = [clouds[index][:CLOUD_POINT_COUNT] for index in validation_indices]
+    rng = np.random.default_rng(trainer.seed)  # the same seed gives the same validation batches
+    examples = PointBatches(validation, np.ones(len(validation)), rng)
+    cpu_loader = iterate_batches(examples.sample_example, BATCH_SIZE, rng, torch.device("cpu"))
+    with torch.no_grad():
+        losses = [
+            examples.compute_loss(network, [tensor.to(network.device) for tensor in batch])
+            for batch in islice(cpu_loader, VALIDATION_BATCH_COUNT)
+        ]
     quality = {
         "held_back_shapes": len(validation),
         "training_steps": step_count,
-        "validation_loss": compute_validation_loss(network, validation, trainer.seed),
+        "validation_loss": round(torch.stack(losses).mean().item(), 4),
     }
+    prior = Prior("new", "points", architecture, metadata, {}, export_weights(network))
     calibration_seconds = min(calibration_seconds, trainer.get_remaining_seconds() / OVERRUN_FACTOR)
     prior = calibrate_prior(prior, training, validation, calibration_seconds, trainer)
     return replace(prior, card={"quality": prior.card["quality"] | quality})
