@@ -15,7 +15,8 @@ def find_corners(points: DeviceArray, size: int) -> tuple[DeviceArray, DeviceArr
     """
     xp = get_namespace(points.device)
     positions = [((points[..., i] + 1) * (size / 2) - 0.5).clip(0, size - 1.001) for i in range(3)]
-    x, y, z = (xp.astype(position, xp.int64) for position in positions)
+    # Clipped again, because a diverged network gives NaN.
+    x, y, z = (xp.astype(position, xp.int64).clip(0, size - 2) for position in positions)
     first = (x * size + y) * size + z
     indices = [first + ((i * size + j) * size + k) for i, j, k in product((0, 1), repeat=3)]
     fractions = [position - xp.floor(position) for position in positions]
