@@ -27,7 +27,7 @@ def test_primitive_has_the_analytic_volume(part, expected_volume):
 def test_family_generates_finite_three_dimensional_shapes(family):
     rng = np.random.default_rng(0)
     for _ in range(20):
-        vertices = np.concatenate([part.vertices for part in family(rng)])
+        vertices = np.concatenate([points for points, _ in family(rng)])
         extents = np.ptp(vertices, axis=0)
         assert extents.min() > 0.02 * extents.max()
         if family in UPRIGHT_FAMILIES:  # it stands on the floor

@@ -7,9 +7,13 @@ from scipy.special import softmax
 from shapefill.diffusion.schedule import compute_scales
 from shapefill.priors.octree.model import samplers
 from shapefill.priors.octree.model.box import Box, compute_scan_features
-from shapefill.priors.octree.model.layers import compute_neighbor_means
+from shapefill.priors.octree.model.graph import (
+    Octree,
+    compute_neighbor_means,
+    group_children,
+    ungroup_children,
+)
 from shapefill.priors.octree.model.networks import OctreeNetworks
-from shapefill.priors.octree.model.tree import Octree, group_children, ungroup_children
 from shapefill.priors.octree.model.vae import (
     DecodedSdf,
     decode_latents,

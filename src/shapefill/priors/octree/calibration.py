@@ -13,6 +13,7 @@ from shapefill.completion.uncertainty import fit_uncertainty
 from shapefill.errors import InputError, NoFit
 from shapefill.evaluation.scores import PROTOCOLS, sample_evaluation_points, score_completion
 from shapefill.geometry.arrays import Points
+from shapefill.geometry.distances import compute_nearest_distances
 from shapefill.geometry.shape import Shape
 from shapefill.geometry.transforms import build_similarity, transform_points
 from shapefill.priors.octree.config import Calibration, OctreePrior
@@ -32,25 +33,20 @@ LIMIT_FACTOR = 2.5  # a limit exceeds the median by this multiple of (90th perce
 def run_trial(scan: Points, truth: Points, prior: OctreePrior, device: str) -> tuple:
     """Complete `scan` without rejection, or raise NoFit.
 
-    Return the uncertainty's features and errors, the Chamfer distances of the completion and of
-    the scan, and the rejection scores.
+    Return the uncertainty's features and its errors in cells, the Chamfer distances of the
+    completion and of the scan, and the rejection scores.
     """
     options = Options(force=True, device=device)
     registration = get_registration(PreprocessedScan(Shape(scan), options), prior)
     inference = run_inference(registration, validate=False)
     pose, mesh, protocol = inference.scored_pose, inference.mesh, PROTOCOLS["spine"]
     truth = transform_points(np.linalg.inv(pose.pose), truth)
-    features, errors = inference.uncertainty.build_regression_data(mesh.points[::10], truth)
+    field, vertices = inference.uncertainty, mesh.points[::10]
+    features, offsets = field.query_features(vertices)
+    errors = ((compute_nearest_distances(vertices, truth) - offsets) / field.cell_size).clip(0.05)
     clouds = sample_evaluation_points(mesh), pose.scan
     distances = [score_completion(cloud, truth, protocol)["cd"] for cloud in clouds]
     return features, errors, *distances, pose.rejection_scores
-
-
-def compute_limit(scores: list[float]) -> float:
-    """Return a rejection threshold, with a minimum margin that is larger for fewer `scores`."""
-    median, high = np.quantile(scores, [0.5, 0.9])
-    min_margin = (0.1 + 1 / len(scores)) * median
-    return round(float(median + LIMIT_FACTOR * max(high - median, min_margin)), 5)
 
 
 def calibrate_prior(
@@ -71,7 +67,11 @@ def calibrate_prior(
         raise InputError("the prior completes no validation shape; increase `minutes`")
 
     features, errors, distances, scan_distances, scores = zip(*trials, strict=True)
-    limits = {key: compute_limit([score[key] for score in scores]) for key in REJECTION_REASONS}
+    limits, min_margin = {}, 0.1 + 1 / len(trials)  # relative to the median
+    for key in REJECTION_REASONS:
+        median, high = np.quantile([score[key] for score in scores], [0.5, 0.9])
+        margin = max(high - median, min_margin * median)
+        limits[key] = round(float(median + LIMIT_FACTOR * margin), 5)
     if not prior.metadata.is_spine:  # part of a smooth organ can itself be nearly a quadric
         limits["plainness"] *= 2
     weights = fit_uncertainty(np.concatenate(features), np.concatenate(errors))

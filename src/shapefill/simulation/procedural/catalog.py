@@ -62,7 +62,7 @@ def generate_simple_solid(rng: Generator) -> list[Part]:
     radii = 1 + waves.mean(axis=1, keepdims=True) * rng.uniform(0, 0.5)
     vertices = vertices * radii * half_extents ** rng.uniform(0, 1)
     curvature = rng.choice([0, rng.uniform(0, 0.8)])
-    return [Part(vertices + np.outer(vertices[:, 0] ** 2, [0, curvature, 0]), faces)]
+    return [(vertices + np.outer(vertices[:, 0] ** 2, [0, curvature, 0]), faces)]
 
 
 def generate_component(rng: Generator, scale: float, is_organic: bool) -> Part:
@@ -90,13 +90,13 @@ def generate_assembly(rng: Generator) -> list[Part]:
             vertices = Rotation.from_euler("y", rng.uniform(-1, 1)).apply(vertices)
         is_paired = is_symmetric and rng.random() < 0.35
         if index:
-            parent = parts[rng.integers(len(parts))].vertices
+            parent = parts[rng.integers(len(parts))][0]
             center = parent.mean(axis=0)
             radial = parent[rng.integers(len(parent))] - center
             anchor = center + radial * rng.uniform(0.5, 0.95, 3)
             offset = anchor - vertices[rng.integers(len(vertices))] * rng.uniform(0, 0.8, 3)
             vertices = vertices + offset * [1, is_paired or not is_symmetric, 1]
-        component = [Part(vertices, faces)]
+        component = [(vertices, faces)]
         parts += mirror_parts(component) if is_paired and index else component
     return parts
 

@@ -32,7 +32,7 @@ def generate_furniture(rng: Generator, ranges: tuple) -> list[Part]:
             return frame
         half_rise = rng.choice([0.5, rng.uniform(0.22, 0.5)])
         vertices, faces = build_block((0, 0, 1 - half_rise), (1, 1, half_rise), 0.3, exponents[1])
-        return [*frame, Part(base + vertices @ axes, faces)]
+        return [*frame, (base + vertices @ axes, faces)]
 
     if has_pedestal:
         parts += generate_pedestal(rng, half_x * rng.uniform(0.7, 1.35), height, is_square)

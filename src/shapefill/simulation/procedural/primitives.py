@@ -1,7 +1,5 @@
 """The closed meshes from which procedural shapes are assembled."""
 
-from typing import NamedTuple
-
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -11,11 +9,8 @@ from shapefill.geometry.triangles import normalize_vectors
 SIDE_COUNT = 24
 
 
-class Part(NamedTuple):
-    """A triangle mesh whose faces have no consistent orientation."""
-
-    vertices: Points
-    faces: Array
+type Part = tuple[Points, Array]
+"""The vertices and the triangles of a mesh, which have no consistent orientation."""
 
 
 def compute_signed_power(values: Array, exponent: float) -> Array:
@@ -37,7 +32,7 @@ def build_loft(rings: Array, has_caps: bool = True) -> Part:
     neighbors = np.roll(indices, -1, axis=1)
     a, b, c, d = indices[:-1], neighbors[:-1], neighbors[1:], indices[1:]
     faces = np.concatenate([np.stack([a, b, c], axis=-1), np.stack([a, c, d], axis=-1)])
-    return Part(rings.reshape(-1, 3), faces.reshape(-1, 3))
+    return rings.reshape(-1, 3), faces.reshape(-1, 3)
 
 
 def build_lathe(
@@ -64,7 +59,7 @@ def build_block(
     heights = compute_signed_power(np.sin(angles), z_exponent) * half_z
     side_count = SIDE_COUNT if xy_exponent else 4
     vertices, faces = build_lathe(radii, heights, xy_exponent, (half_x, half_y), side_count)
-    return Part(vertices + np.asarray(center), faces)
+    return vertices + np.asarray(center), faces
 
 
 def build_tube(path: ArrayLike, radius: float, is_square: bool = False) -> Part:
@@ -79,4 +74,4 @@ def build_tube(path: ArrayLike, radius: float, is_square: bool = False) -> Part:
 
 def mirror_parts(parts: list[Part], axis: int = 1) -> list[Part]:
     """Return `parts` and their reflections along `axis`."""
-    return parts + [Part(vertices * (1 - 2 * np.eye(3)[axis]), faces) for vertices, faces in parts]
+    return parts + [(vertices * (1 - 2 * np.eye(3)[axis]), faces) for vertices, faces in parts]

@@ -6,7 +6,6 @@ from scipy.spatial import KDTree
 
 from shapefill.completion.uncertainty import predict_uncertainty
 from shapefill.geometry.arrays import Array, Points
-from shapefill.geometry.distances import compute_nearest_distances
 from shapefill.priors.octree.model.box import Box
 from shapefill.priors.octree.model.stages import CoarseShape
 
@@ -47,9 +46,3 @@ class UncertaintyField:
         """Return the (n,) uncertainties of `vertices`, in the prior's units."""
         features, offsets = self.query_features(vertices)
         return self.cell_size * predict_uncertainty(features, weights) + offsets
-
-    def build_regression_data(self, vertices: Points, truth: Points) -> tuple[Array, Array]:
-        """Return the (n, k) features of `vertices` and their (n,) errors, in cells."""
-        features, offsets = self.query_features(vertices)
-        errors = (compute_nearest_distances(vertices, truth) - offsets) / self.cell_size
-        return features, np.maximum(errors, 0.05)

@@ -13,10 +13,9 @@ from shapefill.models.network import Network, Specs, WeightSpec
 from shapefill.models.unet import specify_unet
 from shapefill.priors.networks import get_network
 from shapefill.priors.octree.config import OctreePrior
-from shapefill.priors.octree.model import coarse
+from shapefill.priors.octree.model import denoisers
 from shapefill.priors.octree.model.box import SCAN_FEATURE_COUNT, Box
-from shapefill.priors.octree.model.coarse import CoarseLogits, Conditioning
-from shapefill.priors.octree.model.fine import specify_fine
+from shapefill.priors.octree.model.denoisers import CoarseLogits, Conditioning
 from shapefill.priors.octree.model.vae import specify_vae
 
 
@@ -41,7 +40,7 @@ class OctreeNetworks(Network):
         return {
             "coarse": {"unet": specify_unet(inputs, outputs, *sizes)},
             "vae": specify_vae(self.vae_width, self.depth),
-            "fine": specify_fine(self.graph_width),
+            "fine": denoisers.specify_fine(self.graph_width),
             # Each part's 5th-percentile training volume, in cells of the latent depth.
             "volumes": WeightSpec((part_count,)),
         }
@@ -57,12 +56,13 @@ class OctreeNetworks(Network):
 
     def encode_scan(self, scan: Points, part_mask: Array) -> Conditioning:
         """Return a batch of one, for an (n, 3) scan in the prior's frame."""
-        return coarse.encode_scan(scan, part_mask, self.box)
+        return denoisers.encode_scan(scan, part_mask, self.box)
 
     def predict_logits(self, noisy: Array, t: float, conditioning: Conditioning) -> CoarseLogits:
         """Return the coarse stage's output for a batch of one."""
         inputs = (to_device(values, self.device) for values in (noisy, [t], *conditioning))
-        return CoarseLogits(*map(to_numpy, coarse.denoise_splits(self.weights["coarse"], *inputs)))
+        logits = denoisers.denoise_splits(self.weights["coarse"], *inputs)
+        return CoarseLogits(*map(to_numpy, logits))
 
 
 def get_networks(prior: OctreePrior, device: str) -> OctreeNetworks:

@@ -19,12 +19,11 @@ from shapefill.geometry.shape import Shape
 from shapefill.geometry.surfaces import ScalarGrid, extract_labeled_mesh
 from shapefill.geometry.transforms import MIRROR
 from shapefill.models.devices import autocast, to_device, to_numpy
-from shapefill.priors.octree.model import samplers
+from shapefill.priors.octree.model import denoisers, samplers
 from shapefill.priors.octree.model.box import LATENT_DEPTH, Box
-from shapefill.priors.octree.model.coarse import LOGIT_GAIN, Conditioning
-from shapefill.priors.octree.model.fine import compute_leaf_conditioning, denoise_latents
+from shapefill.priors.octree.model.denoisers import LOGIT_GAIN, Conditioning
+from shapefill.priors.octree.model.graph import Octree, group_children, ungroup_children
 from shapefill.priors.octree.model.networks import OctreeNetworks
-from shapefill.priors.octree.model.tree import Octree, group_children, ungroup_children
 from shapefill.priors.octree.model.vae import LATENT_CHANNELS, decode_latents
 
 MIN_COARSE_TIME = 0.15  # the lowest time in coarse training; the splits are unambiguous below it
@@ -41,7 +40,6 @@ type PartSdfs = dict[int, ScalarGrid]  # by label
 class CoarseShape:
     """The coarse stage's output for one shape."""
 
-    splits: Array  # (x, y, z) booleans
     occupancy: Array  # (x, y, z, 8) logits
     part_probabilities: Array  # (2x, 2y, 2z, parts)
     log_quantile: Array | None = None  # (2x, 2y, 2z) of a mean's error; see `CoarseLogits`
@@ -66,10 +64,6 @@ def compute_part_probabilities(part_logits: Array) -> Array:
     return np.moveaxis(softmax(LOGIT_GAIN * logits, axis=0), 0, 3)
 
 
-def compute_logits(probabilities: Array) -> Array:
-    return logit(probabilities.clip(1e-6, 1 - 1e-6))
-
-
 def invert_augmentation(grid: Array, flip_axes: list[int], shift: tuple[int, int, int]) -> Array:
     """Return the (x, y, z, ...) `grid` of a scan that was shifted, then flipped, without either."""
     return np.roll(np.flip(grid, tuple(flip_axes)), [-step for step in shift], (0, 1, 2))
@@ -83,7 +77,7 @@ def predict_coarse_shape(
     pair_index: int = 0,
 ) -> CoarseShape:
     """Return the posterior mean, averaged over one pair of shifted and mirrored scans."""
-    box, occupancies, probabilities, log_quantiles = networks.box, [], [], []
+    box, has_head, shapes = networks.box, networks.has_quantile_head, []
     for index, shift in enumerate(ENSEMBLE_SHIFTS[pair_index]):
         flip_axes = [1] if is_symmetric and index else []
         shifted = scan + np.multiply(shift, box.get_cell_size(LATENT_DEPTH))
@@ -91,37 +85,36 @@ def predict_coarse_shape(
         conditioning = networks.encode_scan(augmented, part_mask)
         logits = networks.predict_logits(np.zeros((1, *box.sides)), 1, conditioning)
         restore_grid = partial(invert_augmentation, flip_axes=flip_axes, shift=shift)
-        occupancies.append(restore_grid(ungroup_children(expit(logits.occupancy[0]))))
-        probabilities.append(restore_grid(compute_part_probabilities(logits.parts[0])))
-        if networks.has_quantile_head:
-            log_quantiles.append(restore_grid(ungroup_children(logits.log_quantile[0])))
-    occupancy = compute_logits(group_children(np.mean(occupancies, axis=0)))
-    log_quantile = np.mean(log_quantiles, axis=0) if log_quantiles else None
-    parts = np.mean(probabilities, axis=0)
-    return CoarseShape(infer_splits(occupancy), occupancy, parts, log_quantile)
+        occupancy = group_children(restore_grid(ungroup_children(logits.occupancy[0])))
+        parts = restore_grid(compute_part_probabilities(logits.parts[0]))
+        log_quantile = restore_grid(ungroup_children(logits.log_quantile[0])) if has_head else None
+        shapes.append(CoarseShape(occupancy, parts, log_quantile))
+    parts = np.mean([shape.part_probabilities for shape in shapes], axis=0)
+    return replace(average_coarse_shapes(*shapes), part_probabilities=parts)
 
 
 def average_coarse_shapes(first: CoarseShape, second: CoarseShape) -> CoarseShape:
     """Return the mean occupancy and log quantile, with the parts of `first`."""
-    occupancy = compute_logits((expit(first.occupancy) + expit(second.occupancy)) / 2)
+    occupancy = logit(((expit(first.occupancy) + expit(second.occupancy)) / 2).clip(1e-6, 1 - 1e-6))
     quantiles = [shape.log_quantile for shape in (first, second) if shape.log_quantile is not None]
     log_quantile = np.mean(quantiles, axis=0) if quantiles else None
-    return CoarseShape(infer_splits(occupancy), occupancy, first.part_probabilities, log_quantile)
+    return CoarseShape(occupancy, first.part_probabilities, log_quantile)
 
 
 def run_fine_stage(
     networks: OctreeNetworks,
     coarse: CoarseShape,
+    splits: Array,
     scan: Conditioning,
     step_count: int,
     rng: Generator | None = None,
 ) -> PartSdfs:
-    """Sample the latents of `coarse`, or without `rng` predict their mean, and decode them."""
-    tree = Octree.from_splits(coarse.splits, networks.box)
-    features = compute_leaf_conditioning(tree, coarse.occupancy, scan.scan_features[0])
+    """Sample the latents on `splits`, or without `rng` predict their mean, and decode them."""
+    tree = Octree.from_splits(splits, networks.box)
+    features = denoisers.compute_leaf_conditioning(tree, coarse.occupancy, scan.scan_features[0])
     shape = len(features), LATENT_CHANNELS
     noise = rng.standard_normal(shape) if rng and step_count > 1 else np.zeros(shape)
-    denoise = partial(denoise_latents, networks.weights["fine"], tree, features)
+    denoise = partial(denoisers.denoise_latents, networks.weights["fine"], tree, features)
     with autocast(networks.device):
         latents = sample_ddim(denoise, to_device(noise, networks.device), step_count)
         decoded = decode_latents(networks.weights["vae"], tree, latents)
@@ -175,9 +168,8 @@ def predict_part_sdfs(
     networks: OctreeNetworks, scan: Conditioning, mean: CoarseShape
 ) -> tuple[CoarseShape, PartSdfs]:
     """Return the default's coarse shape, and its SDFs by label, from the posterior `mean`."""
-    occupancy = reinforce_thin_parts(mean.occupancy)
-    coarse = replace(mean, splits=infer_splits(occupancy), occupancy=occupancy)
-    return coarse, run_fine_stage(networks, coarse, scan, 1)
+    coarse = replace(mean, occupancy=reinforce_thin_parts(mean.occupancy))
+    return coarse, run_fine_stage(networks, coarse, infer_splits(coarse.occupancy), scan, 1)
 
 
 def sample_part_sdfs(
@@ -193,9 +185,9 @@ def sample_part_sdfs(
 
     splits = samplers.sample_splits(denoise_splits, scan.splits, step_counts[0], rng, method)
     logits = networks.predict_logits(2.0 * splits - 1, MIN_COARSE_TIME, conditioning)
-    parts = compute_part_probabilities(logits.parts[0])
-    coarse = CoarseShape(splits[0], logits.occupancy[0], parts)
-    return run_fine_stage(networks, coarse, scan if is_default else null, step_counts[1], rng)
+    coarse = CoarseShape(logits.occupancy[0], compute_part_probabilities(logits.parts[0]))
+    fine_conditioning = scan if is_default else null
+    return run_fine_stage(networks, coarse, splits[0], fine_conditioning, step_counts[1], rng)
 
 
 def extract_mesh(part_sdfs: PartSdfs) -> Shape:

@@ -12,10 +12,9 @@ from shapefill.geometry.arrays import Array
 from shapefill.models.devices import DeviceArray, get_namespace, to_device, to_float32, to_numpy
 from shapefill.models.kernels import apply_linear, multiply_sparse
 from shapefill.models.network import Specs, Weights, specify_linear, specify_sequence
-from shapefill.priors.octree.model import layers
+from shapefill.priors.octree.model import graph
 from shapefill.priors.octree.model.box import LATENT_DEPTH
-from shapefill.priors.octree.model.layers import apply_graph_block
-from shapefill.priors.octree.model.tree import CORNERS, Octree, gather_cells, upsample_nearest
+from shapefill.priors.octree.model.graph import CORNERS, Octree, apply_graph_block, gather_cells
 
 LATENT_CHANNELS = 3
 
@@ -52,7 +51,7 @@ class DecodedSdf(NamedTuple):
         """Return the values on a grid with two samples along each cell."""
         center_values = to_numpy(self.coefficients[:, 0])[self.tree.leaf_indices]
         narrow_band = (2 * np.argwhere(abs(center_values) < 0.9)[:, None] + CORNERS).reshape(-1, 3)
-        grid = upsample_nearest(center_values)
+        grid = graph.upsample_nearest(center_values)
         grid[*narrow_band.T] = to_numpy(self.evaluate_points((narrow_band + 0.5) / 2))
         return grid
 
@@ -71,16 +70,16 @@ def mask_surface_leaves(tree: Octree, sdf: Array) -> Array:
 
 def specify_vae(width: int, depth: int) -> Specs:
     """`depth` is that of the output. Below the latent depth, the decoder predicts the splits."""
-    level_count, block = depth - LATENT_DEPTH, layers.specify_graph_block(width)
+    level_count, block = depth - LATENT_DEPTH, graph.specify_graph_block(width)
     return {
         "stem": specify_linear(8 + 2, width),
         "encoders": specify_sequence([block] * (level_count + 1)),
-        "pools": specify_sequence([layers.specify_pool(width, width)] * level_count),
+        "pools": specify_sequence([graph.specify_pool(width, width)] * level_count),
         "to_codes": specify_linear(width, 2 * LATENT_CHANNELS),
         "from_codes": specify_linear(LATENT_CHANNELS + 2, width),
         "spread": block,  # the decoder's first block
         "splitters": specify_sequence([specify_linear(width, 1)] * level_count),
-        "unpools": specify_sequence([layers.specify_unpool(width, width)] * level_count),
+        "unpools": specify_sequence([graph.specify_unpool(width, width)] * level_count),
         "decoders": specify_sequence([block] * (level_count + 1)),
         "head": specify_linear(width, 4),
     }
@@ -93,10 +92,10 @@ def encode_sdf(weights: Weights, tree: Octree, sdf: Array) -> tuple[DeviceArray,
         trees.insert(0, trees[0].split_leaves(mask_surface_leaves(trees[0], sdf)))
     samples = np.column_stack([sample_leaf_octants(trees[0], sdf), trees[0].depth_features])
     features = apply_linear(to_device(2 * samples, stem["bias"].device), stem)
-    for level, graph in enumerate(trees):
-        features = apply_graph_block(features, weights["encoders"][str(level)], graph)
-        if graph is not tree:
-            features = layers.pool_leaves(features, weights["pools"][str(level)], graph)
+    for level, level_tree in enumerate(trees):
+        features = apply_graph_block(features, weights["encoders"][str(level)], level_tree)
+        if level_tree is not tree:
+            features = graph.pool_leaves(features, weights["pools"][str(level)], level_tree)
     output = to_float32(apply_linear(features, weights["to_codes"]))
     return output[:, :LATENT_CHANNELS], output[:, LATENT_CHANNELS:] - 6
 
@@ -114,6 +113,6 @@ def decode_latents(
         logits.append(to_float32(apply_linear(features, weights["splitters"][str(level)])[:, 0]))
         mask = to_numpy(logits[-1]) > 0 if target is None else mask_surface_leaves(tree, target)
         tree = tree.split_leaves(mask)
-        features = layers.unpool_leaves(features, weights["unpools"][str(level)], tree)
+        features = graph.unpool_leaves(features, weights["unpools"][str(level)], tree)
         features = apply_graph_block(features, block, tree)
     return DecodedSdf(tree, to_float32(apply_linear(features, weights["head"])), logits)

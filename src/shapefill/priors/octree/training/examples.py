@@ -15,8 +15,8 @@ from shapefill.geometry.arrays import Array, Points
 from shapefill.geometry.surfaces import ScalarGrid, sample_zero_level
 from shapefill.geometry.transforms import MIRROR, build_similarity, transform_points
 from shapefill.priors.octree.model.box import LATENT_DEPTH, Box, mask_covered_parts
-from shapefill.priors.octree.model.coarse import Conditioning, encode_scan
-from shapefill.priors.octree.model.tree import group_children
+from shapefill.priors.octree.model.denoisers import Conditioning, encode_scan
+from shapefill.priors.octree.model.graph import group_children
 from shapefill.priors.octree.training.labeled_shapes import LabeledShape, transform_shape
 from shapefill.simulation import visibility
 

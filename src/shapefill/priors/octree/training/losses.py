@@ -12,12 +12,11 @@ from shapefill.diffusion.schedule import add_noise, compute_scales
 from shapefill.geometry.arrays import Array
 from shapefill.models.devices import autocast, to_device
 from shapefill.models.network import Weights
-from shapefill.priors.octree.model import vae
-from shapefill.priors.octree.model.coarse import LOGIT_GAIN, denoise_splits
-from shapefill.priors.octree.model.fine import compute_leaf_conditioning, denoise_latents
+from shapefill.priors.octree.model import denoisers, vae
+from shapefill.priors.octree.model.denoisers import LOGIT_GAIN, denoise_latents, denoise_splits
+from shapefill.priors.octree.model.graph import Octree, gather_cells, ungroup_children
 from shapefill.priors.octree.model.networks import OctreeNetworks
 from shapefill.priors.octree.model.stages import MIN_COARSE_TIME, infer_splits
-from shapefill.priors.octree.model.tree import Octree, gather_cells, ungroup_children
 from shapefill.priors.octree.training.examples import ExampleGenerator
 from shapefill.training.loader import sample_noise
 
@@ -126,7 +125,7 @@ def compute_fine_loss(networks: OctreeNetworks, examples: ExampleGenerator) -> T
     grid = add_noise(2.0 * splits - 1, coarse_t, rng.standard_normal((1, *splits.shape)))
     occupancy = networks.predict_logits(grid, coarse_t, conditioning).occupancy[0]
     tree = Octree.from_splits(infer_splits(occupancy) if is_mean else splits, examples.box)
-    features = compute_leaf_conditioning(tree, occupancy, conditioning.scan_features[0])
+    features = denoisers.compute_leaf_conditioning(tree, occupancy, conditioning.scan_features[0])
     with autocast(networks.device):
         latents = vae.encode_sdf(weights["vae"], tree, sdf)[0]
         noisy = add_noise(latents, t, sample_noise(latents, rng))

@@ -1,6 +1,7 @@
 """The training shapes on the device: as many as the time budget and the memory allow."""
 
 import logging
+import math
 import time
 from itertools import batched
 from typing import NamedTuple
@@ -51,9 +52,15 @@ def build_store(
     """
     deadline, rng = time.monotonic() + seconds, trainer.rng
     order = interleave_procedural(indices, procedural_fraction, rng)
-    storage = allocate_tensors(len(order), resolution, trainer.device)
-    capacity, carver = len(storage.sdfs), SpaceCarver(resolution, trainer.device)
-    chunk_size = CPU_CHUNK_SIZE if trainer.device.type == "cpu" else GPU_CHUNK_SIZE
+    device, samples = trainer.device, (resolution.point_count, 3)
+    sizes = [(resolution.sdf_size,) * 3, samples, samples, (3,)]
+    max_bytes = MAX_HOST_BYTES
+    if device.type == "cuda":
+        max_bytes = int(GPU_MEMORY_FRACTION * torch.cuda.mem_get_info(device)[0])
+    capacity = min(len(order), max_bytes // (torch.half.itemsize * sum(map(math.prod, sizes))))
+    storage = [torch.empty(capacity, *size, dtype=torch.half, device=device) for size in sizes]
+    carver = SpaceCarver(resolution, device)
+    chunk_size = CPU_CHUNK_SIZE if device.type == "cpu" else GPU_CHUNK_SIZE
     may_topple: list[bool] = []
     for chunk in batched(order[:capacity], chunk_size, strict=False):
         start = len(may_topple)
@@ -76,7 +83,7 @@ def build_store(
     fraction = procedural_fraction if is_procedural.any() else 0
     weights = np.where(is_procedural, 0, dataset.compute_weights()[order[:count]])
     probabilities = (1 - fraction) * weights / weights.sum()
-    probabilities[is_procedural] = fraction / max(is_procedural.sum(), 1)
+    probabilities[is_procedural] = fraction / is_procedural.sum().clip(min=1)
     half_extents = tensors.half_extents.float().cpu().numpy()
     stored_count = len(indices) - omitted_count
     return ShapeStore(tensors, probabilities, np.array(may_topple), half_extents, stored_count)
@@ -100,15 +107,3 @@ def load_mesh(dataset: TrainingSet, index: int, rng: Generator) -> tuple[Shape, 
     if index == PROCEDURAL:
         return generate_procedural_mesh(rng)
     return dataset.build_aligned_mesh(index), dataset.sources[index].may_topple
-
-
-def allocate_tensors(count: int, resolution: Resolution, device: torch.device) -> ShapeTensors:
-    """Return uninitialized tensors for `count` shapes, or for as many as fit in memory."""
-    samples = (resolution.point_count, 3)
-    sizes = [(resolution.sdf_size,) * 3, samples, samples, (3,)]
-    max_bytes = MAX_HOST_BYTES
-    if device.type == "cuda":
-        max_bytes = int(GPU_MEMORY_FRACTION * torch.cuda.mem_get_info(device)[0])
-    shape_bytes = torch.half.itemsize * sum(int(np.prod(size)) for size in sizes)
-    count = min(count, max_bytes // shape_bytes)
-    return ShapeTensors(*(torch.empty(count, *s, dtype=torch.half, device=device) for s in sizes))
