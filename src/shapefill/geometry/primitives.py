@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 from scipy import ndimage
-from scipy.spatial.transform import Rotation
 
 from shapefill.geometry.arrays import Array, Points
 from shapefill.geometry.transforms import build_similarity, get_rotation, get_scale
@@ -17,6 +16,9 @@ X_PROFILE, Y_PROFILE = slice(11, 11 + KNOT_COUNT), slice(11 + KNOT_COUNT, 11 + 2
 PARAMETER_COUNT = 11 + 2 * KNOT_COUNT
 MAX_SLOPE = 1.4
 OUTLINE = np.exp(2j * np.pi * np.arange(12) / 12)
+SAMPLE_COUNT = KNOT_COUNT * len(OUTLINE)
+CORNERS = (2 * OUTLINE.real).clip(-1, 1) + 1j * (2 * OUTLINE.imag).clip(-1, 1)
+GENERATORS = np.cross(np.eye(3), np.eye(3)[:, None]).reshape(3, 9)
 HEIGHTS = np.linspace(-1, 1, SECTION_COUNT)
 # From the knots to the sections, by linear interpolation with rounded corners.
 SPLINE_MATRIX = ndimage.uniform_filter1d(
@@ -47,8 +49,10 @@ class Primitive:
 
     def compute_rotations(self, parameters: Array) -> Array:
         """Return the (k, 3, 3) rotations to the solid's axes, for (k, p) `parameters`."""
-        rotations = Rotation.from_rotvec(parameters[:, ROTATION].astype(float)).as_matrix()
-        return (rotations @ self.axes).astype(np.float32)
+        vectors = parameters[:, ROTATION]  # by Cayley's transform, which needs no trigonometry
+        skew = (vectors @ GENERATORS).reshape(-1, 3, 3)
+        rotated, squares = skew @ self.axes, (vectors * vectors).sum(axis=1)[:, None, None]
+        return (self.axes + (rotated + skew @ rotated / 2) / (1 + squares / 4)).astype(np.float32)
 
     def compute_sections(self, parameters: Array) -> tuple[Array, Array, Array]:
         """Return the half widths along X and Y and the corner radii, each (k, sections)."""
@@ -76,8 +80,8 @@ class Primitive:
             fractions = positions - indices.astype(np.float32)
             indices += SECTION_COUNT * np.arange(len(parameters))[:, None]
             tables = sections[:1] if self.is_round else sections
-            steps = [np.diff(table, append=table[:, -1:]).take(indices) for table in tables]
-            values = [t.take(indices) + fractions * s for t, s in zip(tables, steps, strict=True)]
+            ends = [(table.take(indices), table.take(indices + 1)) for table in tables]
+            values = [low + fractions * (high - low) for low, high in ends]
             sections = (values[0], values[len(values) // 2], values[-1])
         half_x, half_y, radius = sections
         if self.is_round:
@@ -103,10 +107,11 @@ class Primitive:
     def sample_surfaces(self, parameters: Array) -> Array:
         """Return (k, m, 3) points on the side, in rings."""
         half_x, half_y, radius = (one[:, ::4, None] for one in self.compute_sections(parameters))
-        x = (half_x - radius) * (2 * OUTLINE.real).clip(-1, 1) + radius * OUTLINE.real
-        y = (half_y - radius) * (2 * OUTLINE.imag).clip(-1, 1) + radius * OUTLINE.imag
-        z = np.exp(parameters[:, 8, None, None]) * np.linspace(-1, 1, KNOT_COUNT)[:, None]
-        local = np.stack(np.broadcast_arrays(x, y, z), axis=3).reshape(len(parameters), -1, 3)
+        local = np.empty((len(parameters), KNOT_COUNT, len(OUTLINE), 3), np.float32)
+        local[..., 0] = (half_x - radius) * CORNERS.real + radius * OUTLINE.real
+        local[..., 1] = (half_y - radius) * CORNERS.imag + radius * OUTLINE.imag
+        local[..., 2] = np.exp(parameters[:, 8, None, None]) * HEIGHTS[::4, None]
+        local = local.reshape(len(parameters), -1, 3)
         return local @ self.compute_rotations(parameters) + parameters[:, None, CENTER]
 
     def describe(self, transform: Array) -> dict[str, Any]:

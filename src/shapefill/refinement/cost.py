@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shapefill.geometry.arrays import Array, Points
-from shapefill.refinement.evidence import POINT_COUNT, Evidence
+from shapefill.refinement.evidence import Evidence
 
 POINT_WEIGHT, FREE_WEIGHT, RAY_WEIGHT, PRIOR_WEIGHT = 1.25, 1.0, 0.65, 0.25
-
-
 SURFACE_WEIGHT = 1.0
+TYPES = ("box", "cylinder", "prism", "revolution", "vessel", "loft")
+COMPLEXITIES = dict(zip(TYPES, (0.1, 0.1, 0.3, 0.27, -0.15, 0.55), strict=True))
 
 
 class Probes(NamedTuple):
@@ -33,7 +33,7 @@ class Probes(NamedTuple):
 
     def extend_weights(self, count: int) -> Array:
         """Return `weights`, followed by those of `count` points on the hypothesis's own surface."""
-        return np.r_[self.weights, np.full(count, SURFACE_WEIGHT / count)]
+        return np.append(self.weights, np.full(count, SURFACE_WEIGHT / count))
 
 
 def compute_cost(residuals: Array, weights: Array) -> Array:
@@ -41,14 +41,13 @@ def compute_cost(residuals: Array, weights: Array) -> Array:
     return np.log1p(np.square(residuals)) @ weights
 
 
-def build_probes(evidence: Evidence, tangents: Points, point_count: int = POINT_COUNT) -> Probes:
+def build_probes(evidence: Evidence, tangents: Points) -> Probes:
     """Return the probes of `evidence`, with the `tangents` of its rays to one hypothesis.
 
     A measured point is probed in front of its surface, so that it cannot match the other side.
     """
     noise, offset, inf = evidence.noise, 0.7 * evidence.voxel_size, np.inf
-    normals = evidence.normals[:point_count]
-    fronts = evidence.points[: len(normals)] + offset * normals
+    fronts = evidence.points[: len(evidence.normals)] + offset * evidence.normals
     groups: list[tuple[Any, ...]] = [
         (fronts, offset, noise, POINT_WEIGHT, -inf, inf, 0),
         (evidence.free_points, 0, noise, FREE_WEIGHT, -inf, 0, 0),

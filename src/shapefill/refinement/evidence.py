@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.random import Generator
@@ -20,14 +20,16 @@ from shapefill.geometry.views import DEPTH_TOLERANCE, View, find_sensors, sample
 from shapefill.meshing.attributes import sample_uncertainty
 from shapefill.meshing.fields import sample_gradient
 
-POINT_COUNT, RAY_COUNT, FREE_COUNT, PRIOR_COUNT = 250, 100, 80, 140
-DENSE_COUNT, PATCH_COUNT, PATCH_SIZE = 2500, 600, 40
+PATCH_COUNT, RAY_COUNT, FREE_COUNT, PRIOR_COUNT = 1000, 300, 200, 400
+DENSE_COUNT, PATCH_SIZE = 2500, 40
+SEARCH_STRIDE, MIN_SEARCH_COUNT = 4, 60
 # A sensor's whole error over the part of it that one patch shows. A depth camera's is smoother.
 NOISE_GAIN, DEPTH_NOISE_GAIN = 2.2, 3.8
 MIN_NOISE, MAX_NOISE = 0.15, 0.55  # voxels; the patches of a rougher scan hold the shape's detail
 PRIOR_VIOLATION = 0.7  # the weight of a surface outside the prediction
 MAX_DEVIATION = 3.0  # voxels, of the prediction, where no view bounds a hypothesis
 OCCLUDER_ANGLES = (0.005, 0.009, 0.014)  # radians from a contour; depth is often missing nearer
+RAY_STEPS = [np.linspace(-end, end, n, dtype=np.float32) for end, n in ((1.4, 17), (0.14, 7))]
 RING = np.exp(2j * np.pi * np.arange(8) / 8)
 
 
@@ -41,8 +43,8 @@ class Rays(NamedTuple):
     def find_tangents(self, compute_sdf: Callable[[Points], Array]) -> Points:
         """Return the point of each ray that is deepest in a solid, or nearest to it."""
         points = self.origins
-        for steps in (np.linspace(-1.4, 1.4, 17), np.linspace(-0.14, 0.14, 7)):
-            candidates = points + steps[:, None, None].astype(np.float32) * self.directions
+        for steps in RAY_STEPS:
+            candidates = points + steps[:, None, None] * self.directions
             distances = compute_sdf(candidates.reshape(-1, 3)).reshape(len(steps), -1)
             points = candidates[distances.argmin(axis=0), np.arange(len(points))]
         return points
@@ -61,6 +63,17 @@ class Evidence(NamedTuple):
     scan_noise: float
     noise: float  # that and the error of any hypothesis
     voxel_size: float
+
+    def subsample(self) -> Evidence:
+        """Return every few probes, which suffice to compare starts and types."""
+
+        def select_rows(rows: Array) -> Array:
+            return rows[:: np.clip(len(rows) // MIN_SEARCH_COUNT, 1, SEARCH_STRIDE)].copy()
+
+        points = select_rows(self.points[: len(self.normals)])
+        names = ("normals", "free_points", "prior_points", "prior_deviations")
+        arrays: dict[str, Any] = {name: select_rows(getattr(self, name)) for name in names}
+        return self._replace(points=points, rays=Rays(*map(select_rows, self.rays)), **arrays)
 
 
 def collect_evidence(solid: SolidEstimate, sdf: ScalarGrid, scan: PreprocessedScan) -> Evidence:
@@ -104,7 +117,7 @@ def collect_evidence(solid: SolidEstimate, sdf: ScalarGrid, scan: PreprocessedSc
         normals.astype(np.float32),
         None if sensors is None else outward,
         free_points.astype(np.float32),
-        collect_rays(points[is_interior], views, to_grid, rng),
+        collect_rays(points[is_interior], scan, to_grid, rng),
         surface[:PRIOR_COUNT],
         noise + 0.6 * sample_uncertainty(solid, surface[:PRIOR_COUNT]),
         replace(sdf, values=violations.astype(np.float32)),
@@ -154,8 +167,9 @@ def fit_quadrics(points: Points) -> tuple[Points, float]:
     return axes[..., 0], float(np.sqrt(variance))
 
 
-def collect_rays(points: Points, views: Sequence[View], to_grid: Array, rng: Generator) -> Rays:
-    """Return about `RAY_COUNT` rays through the contours of the masks of `views`."""
+def collect_rays(points: Points, scan: PreprocessedScan, to_grid: Array, rng: Generator) -> Rays:
+    """Return about `RAY_COUNT` rays through the contours of the masks of the scan's views."""
+    views, plane = scan.cloud.views, scan.support_plane
     rows = [(np.empty((0, 3)), np.empty((0, 3)), np.empty(0, bool))]
     for view in views:
         if view.mask is None or not view.mask.any() or view.mask.all():
@@ -167,22 +181,34 @@ def collect_rays(points: Points, views: Sequence[View], to_grid: Array, rng: Gen
         directions = view.camera.compute_rays(pixels) @ (to_grid @ view.pose)[:3, :3].T
         directions /= np.linalg.norm(directions, axis=1, keepdims=True)
         origins = origin - (directions @ origin.T) * directions
-        rows.append((origins, directions, ~mask_occluded_contour(pixels, points, view)))
+        rows.append((origins, directions, ~mask_occluded_contour(pixels, points, view, plane)))
     origins, directions, is_silhouette = map(np.concatenate, zip(*rows, strict=True))
     return Rays(origins.astype(np.float32), directions.astype(np.float32), is_silhouette)
 
 
-def mask_occluded_contour(pixels: Array, points: Points, view: View) -> Array:
-    """Return True for the (n, 2) contour `pixels` beside something nearer than the object."""
+def mask_occluded_contour(pixels: Array, points: Points, view: View, plane: Plane | None) -> Array:
+    """Return True for the (n, 2) contour `pixels` beyond which the object may continue.
+
+    They are at the image's border, or beside a surface other than `plane` that is not farther.
+    """
     projected, _, clearances = view.sample_rays(points)
     is_seen = np.abs(clearances) < DEPTH_TOLERANCE * np.linalg.norm(points[0] - view.position)
     if not is_seen.any():
         return np.ones(len(pixels), bool)
     nearest = KDTree(projected[is_seen]).query(pixels)[1]
-    max_depths = (1 - 2 * DEPTH_TOLERANCE) * sample_image(view.depths, projected[is_seen][nearest])
+    own_depths = sample_image(view.depths, projected[is_seen][nearest])[:, None]
     offsets = view.camera.focal_length * np.outer(OCCLUDER_ANGLES, RING).ravel()
-    probes = pixels[:, None] + np.column_stack([offsets.real, offsets.imag])
-    probes = probes.clip(0, np.array(view.depths.shape[::-1]) - 1).reshape(-1, 2)
-    depths = sample_image(view.depths, probes) * ~sample_image(np.asarray(view.mask), probes)
-    depths = depths.reshape(len(pixels), -1)
-    return ((depths > 0) & (depths < max_depths[:, None])).sum(axis=1) > 1
+    ring = pixels[:, None] + np.column_stack([offsets.real, offsets.imag])
+    probes = ring.clip(0, np.array(view.depths.shape[::-1]) - 1)
+    is_at_border = (probes != ring)[:, : len(RING)].any(axis=(1, 2))
+    probes = probes.reshape(-1, 2)
+    depths = sample_image(view.depths, probes)
+    is_surface = depths > 0
+    if plane:
+        hits = transform_points(view.pose, view.camera.compute_rays(probes) * depths[:, None])
+        is_surface &= plane.compute_heights(hits) > DEPTH_TOLERANCE * depths
+    is_outside = ~sample_image(np.asarray(view.mask), probes).reshape(len(pixels), -1)
+    # A probe's vote is 1 at the object's own depth, and 0 at two tolerances behind it.
+    votes = 1 + (1 - depths.reshape(is_outside.shape) / own_depths) / (2 * DEPTH_TOLERANCE)
+    votes = votes.clip(0, 3) * is_surface.reshape(is_outside.shape) * is_outside
+    return is_at_border | (votes.sum(axis=1) > is_outside.sum(axis=1) / 2)

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from shapefill.geometry.primitives import CENTER, HALF_SIZES, THICKNESS, X_PROFI
 from shapefill.geometry.transforms import build_basis
 from shapefill.geometry.triangles import normalize_vectors
 from shapefill.meshing.fields import sample_grid
-from shapefill.refinement.cost import build_probes, compute_cost
+from shapefill.refinement.cost import COMPLEXITIES, build_probes, compute_cost
 from shapefill.refinement.evidence import Evidence
 
 INDICES = np.arange(layout.PARAMETER_COUNT)
@@ -26,10 +27,21 @@ FREE_INDICES = {
 }
 # A solid is no thinner than meshing can represent, and stays near the prior's grid.
 BOUNDS = np.repeat([[-9, -2, -3.8, -9, -3, -4], [9, 2, 0.7, 9, -1, 1]], [3, 3, 3, 1, 1, 18], axis=1)
-MAX_STEP_COUNT, MIN_IMPROVEMENT, FINITE_STEP = 10, 0.004, 1e-3
+MAX_STEP_COUNT, MIN_IMPROVEMENT, FINITE_STEP = 10, 2.0, 1e-3
 WALL_THICKNESS = 0.08  # of the grid's half side, where only one side of a wall is measured
 SUPPORT_WEIGHT, STIFFNESS = 0.1, 0.8
 MIN_CAVITY_FRACTION = 0.035  # of the points
+MAX_START_RATIO = 1.6  # of a start's cost after one step over that of the best start
+MIN_COST_RATIO = 0.6  # of a type's fit over that of a simpler type
+
+
+class Fit(NamedTuple):
+    cost: float
+    primitive: Primitive
+
+    @property
+    def total_cost(self) -> float:
+        return self.cost + COMPLEXITIES[self.primitive.type]
 
 
 def build_penalty_matrix(primitive: Primitive) -> Array:
@@ -44,10 +56,11 @@ def build_penalty_matrix(primitive: Primitive) -> Array:
 
 def refine_primitive(
     primitive: Primitive, evidence: Evidence, step_count: int = MAX_STEP_COUNT
-) -> tuple[float, Primitive]:
-    """Return the cost and the result of iteratively reweighted Levenberg-Marquardt."""
+) -> Fit:
+    """Return the result of iteratively reweighted Levenberg-Marquardt."""
     directions = np.eye(layout.PARAMETER_COUNT)[FREE_INDICES[primitive.type]]
     penalty = build_penalty_matrix(primitive)
+    stiffness = directions @ penalty.T @ penalty
     perturbations = FINITE_STEP * np.vstack([0 * INDICES, directions])
     expected = primitive.parameters * (X_PROFILE.start > INDICES)
     expected[THICKNESS] = np.log(WALL_THICKNESS)
@@ -62,24 +75,22 @@ def refine_primitive(
     for _ in range(step_count):
         tangents = evidence.rays.find_tangents(partial(primitive.compute_sdf, is_filled=True))
         probes = build_probes(evidence, tangents)
-        weights = np.r_[
-            probes.extend_weights(layout.KNOT_COUNT * len(layout.OUTLINE)), SUPPORT_WEIGHT
-        ]
+        weights = np.append(probes.extend_weights(layout.SAMPLE_COUNT), SUPPORT_WEIGHT)
         parameters = primitive.parameters
         residuals = compute_residuals(parameters + perturbations)
         jacobian = (residuals[1:] - residuals[0]) / FINITE_STEP
-        weighted, stiffness = jacobian * weights / (1 + residuals[0] ** 2), penalty.T @ penalty
-        hessian = weighted @ jacobian.T + directions @ stiffness @ directions.T
-        gradient = weighted @ residuals[0] + directions @ stiffness @ (parameters - expected)
+        weighted = jacobian * (weights / (1 + residuals[0] ** 2))
+        hessian = weighted @ jacobian.T + stiffness @ directions.T
+        gradient = weighted @ residuals[0] + stiffness @ (parameters - expected)
         dampings = np.array([0.01, 1, 30])[:, None, None] * np.eye(len(gradient))
         steps = np.linalg.solve(hessian + dampings, -gradient).clip(-1, 1) @ directions
         trials = (parameters + np.vstack([np.outer([0, 2, 4], steps[0]), steps])).clip(*BOUNDS)
         costs = compute_cost(compute_residuals(trials), weights)
         costs += np.square((trials - expected) @ penalty.T).sum(axis=1)
         primitive = replace(primitive, parameters=trials[costs.argmin()])
-        if costs[0] - costs.min() < MIN_IMPROVEMENT:
+        if costs[0] - costs.min() < MIN_IMPROVEMENT / len(probes.points):
             break
-    return float(costs.min()), primitive
+    return Fit(float(costs.min()), primitive)
 
 
 def build_box(points: Points, axes: Array) -> Primitive:
@@ -125,7 +136,8 @@ def fit_profile(primitive: Primitive, points: Points) -> Primitive:
     knots = np.rint((z / np.exp(parameters[8]) + 1) * last / 2).clip(0, last)
     widths = np.abs([np.hypot(x, y)] * 2 if primitive.is_round else [x, y]) + 0.01
     present, quantile = np.unique(knots), 0.7 if primitive.is_round else 0.85
-    outer = np.log([np.quantile(widths[:, knots == knot], quantile, axis=1) for knot in present])
+    rings = (np.sort(widths[:, knots == knot]) for knot in present)
+    outer = np.log([ring[:, round(quantile * (ring.shape[1] - 1))] for ring in rings])
     for axis, profile in enumerate((X_PROFILE, layout.Y_PROFILE)):
         parameters[profile] = np.interp(range(last + 1), present, outer[:, axis])
         parameters[profile] -= parameters[6 + axis]
@@ -133,39 +145,51 @@ def fit_profile(primitive: Primitive, points: Points) -> Primitive:
 
 
 def fit_primitives(evidence: Evidence) -> list[Primitive]:
-    """Return a fit of each type. The more general types start from the simpler ones."""
+    """Return a fit of each type that may be the best. General types start from simpler ones."""
     points = np.vstack([evidence.prior_points, evidence.points[: len(evidence.prior_points) // 2]])
-    principal = np.linalg.eigh(np.cov(evidence.prior_points.T))[1].T
+    principal, sample = np.linalg.eigh(np.cov(evidence.prior_points.T))[1].T, evidence.subsample()
     principal[0] = np.cross(principal[1], principal[2])
+    fits: list[Fit] = []
 
-    def select_best(starts: list[Primitive], step_count: int = 2) -> Primitive:
-        """Return the start that is best after `step_count` steps, fully refined."""
-        fits = (refine_primitive(start, evidence, step_count) for start in starts)
-        best = min(fits, key=lambda fit: fit[0])[1]
-        return refine_primitive(best, evidence)[1]
+    def select_best(starts: list[Primitive], round_count: int = 2) -> Primitive:
+        """Drop the worse `starts` after each of `round_count` steps, and fully refine the best."""
+        for ratio in np.linspace(MAX_START_RATIO, 1, round_count):
+            trials = [refine_primitive(start, sample, 1) for start in starts]
+            least_cost = min(trial.cost for trial in trials)
+            starts = [trial.primitive for trial in trials if trial.cost <= ratio * least_cost]
+            if len(starts) == 1:
+                break
+        fits.append(refine_primitive(starts[0], sample))
+        return fits[-1].primitive
+
+    def is_promising(type_name: str, simpler_fits: list[Fit]) -> bool:
+        bound = COMPLEXITIES[type_name] + MIN_COST_RATIO * min(fit.cost for fit in simpler_fits)
+        return bound < min(fit.total_cost for fit in fits)
 
     bounds = [build_box(points, axes) for axes in (np.eye(3), principal)]
-    box = select_best(bounds)
+    box = prism = select_best(bounds)
     upright = center_on_normals(convert_primitive(bounds[0], "cylinder"), evidence)
     axis = np.linalg.eigh(evidence.normals.T @ evidence.normals)[1][:, 0]
     oblique = convert_primitive(build_box(points, build_basis(axis)), "cylinder")
     starts = [convert_primitive(box, "cylinder", shift) for shift in range(3)]
     cylinder = select_best([upright, center_on_normals(oblique, evidence), *starts])
-    prism = select_best([convert_primitive(box, "prism", shift) for shift in range(3)])
-    starts = [convert_primitive(start, "revolution") for start in (cylinder, upright)]
-    revolution = select_best([*(fit_profile(start, points) for start in starts), starts[0]])
-    long_axis = 2 - int(box.parameters[HALF_SIZES].argmax())
-    starts = [convert_primitive(prism, "loft"), convert_primitive(box, "loft", long_axis)]
-    loft = select_best([fit_profile(start, points) for start in starts])
-    primitives = [box, cylinder, prism, revolution, loft]
-
-    cup, vessel = convert_primitive(upright, "vessel"), None
-    bowl = fit_profile(cup, points)
-    depths = np.minimum(*(fit.compute_sdf(evidence.points, True) for fit in (bowl, revolution)))
-    if np.mean(depths < -WALL_THICKNESS / 2) > MIN_CAVITY_FRACTION:
-        vessel = convert_primitive(revolution, "vessel")
-        vessel = select_best([cup, bowl, vessel, flip_primitive(vessel)], 4)
-    return [*primitives, vessel] if vessel and shows_cavity(vessel, evidence) else primitives
+    if is_promising("prism", fits[:1]):
+        prism = select_best([convert_primitive(box, "prism", shift) for shift in range(3)])
+    if is_promising("revolution", fits[1:2]):
+        starts = [convert_primitive(start, "revolution") for start in (cylinder, upright)]
+        revolution = select_best([*(fit_profile(start, points) for start in starts), starts[0]])
+        cup = convert_primitive(upright, "vessel")
+        bowl, vessel = fit_profile(cup, points), convert_primitive(revolution, "vessel")
+        depths = np.minimum(*(fit.compute_sdf(evidence.points, True) for fit in (bowl, vessel)))
+        if np.mean(depths < -WALL_THICKNESS / 2) > MIN_CAVITY_FRACTION:
+            vessel = select_best([cup, bowl, vessel, flip_primitive(vessel)], 3)
+            if not shows_cavity(vessel, evidence):
+                fits.pop()
+    if is_promising("loft", fits):
+        long_axis = 2 - int(box.parameters[HALF_SIZES].argmax())
+        starts = [convert_primitive(prism, "loft"), convert_primitive(box, "loft", long_axis)]
+        select_best([fit_profile(start, points) for start in starts])
+    return [fit.primitive for fit in fits]
 
 
 def shows_cavity(vessel: Primitive, evidence: Evidence) -> bool:

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -17,17 +18,16 @@ from shapefill.geometry.primitives import CENTER, HALF_SIZES, Primitive
 from shapefill.geometry.surfaces import ScalarGrid
 from shapefill.meshing.erosion import erode_solid
 from shapefill.meshing.fields import round_to_voxels, sample_grid
-from shapefill.refinement.cost import build_probes, compute_cost
-from shapefill.refinement.evidence import PATCH_COUNT, Evidence, collect_evidence
-from shapefill.refinement.fitting import fit_primitives
+from shapefill.refinement.cost import COMPLEXITIES, build_probes, compute_cost
+from shapefill.refinement.evidence import Evidence, collect_evidence
+from shapefill.refinement.fitting import fit_primitives, refine_primitive
 from shapefill.refinement.warping import warp_solid
 
-TYPES = ("box", "cylinder", "prism", "revolution", "vessel", "loft")
-COMPLEXITIES = dict(zip(TYPES, (0.1, 0.1, 0.3, 0.27, -0.15, 0.55), strict=True))
 # Of the prediction itself; more with masks, whose silhouettes can contradict a wrong primitive.
 FREE_COMPLEXITY, MASK_COMPLEXITY = 0.65, 0.33
 MASKED_UNCERTAINTY_FACTOR = 0.5  # of a primitive, over that of the prediction
 PART_COMPLEXITY = 2.0  # of parts that keep the whole prediction
+MAX_PART_GAIN = 0.8  # by which parts can lower the cost of a primitive
 MIN_PART_HEIGHT, PART_RADIUS = 1.5, 4  # voxels
 MAX_EXACT_NOISE = 0.05  # voxels; meshing follows every point of a scan with less
 MIN_PART_FRACTION = 0.01  # of the points or the rays, which must lie on a part
@@ -48,7 +48,7 @@ class Hypothesis(NamedTuple):
 
     def compute_cost(self, evidence: Evidence) -> float:
         tangents = evidence.rays.find_tangents(partial(self.compute_sdf, is_filled=True))
-        probes, surface = build_probes(evidence, tangents, PATCH_COUNT), evidence.prior_points
+        probes, surface = build_probes(evidence, tangents), evidence.prior_points
         if self.primitive:
             surface = self.primitive.sample_surfaces(self.primitive.parameters[None])[0]
         distances = [self.compute_sdf(probes.points, is_filled) for is_filled in (False, True)]
@@ -68,12 +68,7 @@ def refine_completion(completion: Completion, scan: PreprocessedScan) -> Complet
     occlusion = float(np.mean(~is_silhouette)) if len(is_silhouette) else 0
     # The prior is least reliable behind an occluder.
     complexity = FREE_COMPLEXITY + MASK_COMPLEXITY * (1 + 2 * occlusion) * (len(is_silhouette) > 0)
-    hypotheses = [Hypothesis(None, sdf, complexity)]
-    tangents = evidence.rays.find_tangents(partial(sample_grid, sdf))
-    for primitive in fit_primitives(evidence):
-        hypotheses.append(add_parts(primitive, sdf, tangents, evidence))
-    costs = [hypothesis.compute_cost(evidence) for hypothesis in hypotheses]
-    best = hypotheses[int(np.argmin(costs))]
+    least_cost, best = select_hypothesis(Hypothesis(None, sdf, complexity), sdf, evidence)
     if best.primitive and (plane := scan.support_plane):
         plane = plane.transform(np.linalg.inv(solid.pose))
         best = best._replace(primitive=extend_to_support(best.primitive, evidence, plane))
@@ -86,8 +81,34 @@ def refine_completion(completion: Completion, scan: PreprocessedScan) -> Complet
         uncertainty = replace(sdf, values=factor * solid.uncertainty.values)
         solid = replace(solid, sdf=sdf, uncertainty=uncertainty)
         solid = replace(solid, primitive=best.primitive, parts=best.grid)
-    fit = float(expit(2 * (completion.fit - min(costs) - occlusion + 1)))
+    fit = float(expit(2 * (completion.fit - least_cost - occlusion + 1)))
     return replace(completion, solid=solid, fit=fit)
+
+
+def select_hypothesis(
+    free: Hypothesis, sdf: ScalarGrid, evidence: Evidence
+) -> tuple[float, Hypothesis]:
+    """Return the least cost and its hypothesis: `free`, or a primitive with parts of its `sdf`."""
+    tangents = evidence.rays.find_tangents(partial(sample_grid, sdf))
+
+    def score_primitive(primitive: Primitive) -> tuple[float, Hypothesis]:
+        plain = Hypothesis(primitive, None, COMPLEXITIES[primitive.type])
+        return plain.compute_cost(evidence), plain
+
+    def attach_parts(cost: float, plain: Hypothesis) -> tuple[float, Hypothesis]:
+        """Return `plain` with its parts, whatever their complexity, if they fit the evidence."""
+        hypothesis = add_parts(plain, sdf, tangents, evidence)
+        total = hypothesis.compute_cost(evidence) if hypothesis.grid else cost
+        is_better = total - hypothesis.complexity < cost - plain.complexity
+        return (total, hypothesis) if is_better else (cost, plain)
+
+    best = free.compute_cost(evidence), free
+    for cost, plain in sorted(map(score_primitive, fit_primitives(evidence)), key=itemgetter(0)):
+        if cost < best[0] + MAX_PART_GAIN:
+            best = min(best, attach_parts(cost, plain), key=itemgetter(0))
+    if primitive := best[1].primitive:  # the search has used only a sample of the evidence
+        return attach_parts(*score_primitive(refine_primitive(primitive, evidence).primitive))
+    return best
 
 
 def extend_to_support(primitive: Primitive, evidence: Evidence, plane: Plane) -> Primitive:
@@ -111,13 +132,13 @@ def compute_solid_sdf(solid: SolidEstimate) -> ScalarGrid:
 
 
 def add_parts(
-    primitive: Primitive, sdf: ScalarGrid, tangents: Points, evidence: Evidence
+    plain: Hypothesis, sdf: ScalarGrid, tangents: Points, evidence: Evidence
 ) -> Hypothesis:
-    """Return `primitive` with the parts of the predicted `sdf` that were measured outside it.
+    """Return `plain` with the parts of the predicted `sdf` that were measured outside it.
 
     `tangents` are those of the evidence's rays to `sdf`.
     """
-    rays, compute_heights = evidence.rays, partial(primitive.compute_sdf, is_filled=True)
+    rays, compute_heights = evidence.rays, partial(plain.compute_sdf, is_filled=True)
     min_height = max(MIN_PART_HEIGHT * sdf.spacing, 2 * evidence.noise)
     heights = compute_heights(sdf.list_centers()).reshape(sdf.values.shape)
     is_outside = (heights > min_height) & (sdf.values < sdf.spacing)
@@ -132,7 +153,7 @@ def add_parts(
         is_seed[indices] = True
     is_part = np.r_[False, fractions[1:] > MIN_PART_FRACTION][components]
     if not is_part.any():
-        return Hypothesis(primitive, None, COMPLEXITIES[primitive.type])
+        return plain
     is_part &= ndimage.distance_transform_edt(~(is_seed & is_part)) < PART_RADIUS
     region = replace(sdf, values=(ndimage.distance_transform_edt(~is_part) - 1.5) * sdf.spacing)
     surfaces = (evidence.prior_points, evidence.points)
@@ -142,4 +163,4 @@ def add_parts(
     sources = np.moveaxis(np.indices(heights.shape) + lifts, 0, -1) * sdf.spacing + sdf.origin
     values = sample_grid(replace(sdf, values=np.maximum(sdf.values, region.values)), sources)
     parts = replace(sdf, values=np.maximum(values, -heights - sdf.spacing / 2).astype(np.float32))
-    return Hypothesis(primitive, parts, COMPLEXITIES[primitive.type] + PART_COMPLEXITY * fraction)
+    return Hypothesis(plain.primitive, parts, plain.complexity + PART_COMPLEXITY * fraction)

@@ -10,7 +10,7 @@ from shapefill.geometry.surfaces import ScalarGrid
 from shapefill.geometry.triangles import normalize_vectors
 from shapefill.meshing.fields import extend_values, sample_field, sample_gradient, sample_grid
 from shapefill.refinement.cost import build_probes
-from shapefill.refinement.evidence import PATCH_COUNT, Evidence
+from shapefill.refinement.evidence import Evidence
 
 # In voxels:
 SIGMAS = (3.0, 2.0, 2.0)  # of each step's smoothness
@@ -27,7 +27,7 @@ def warp_solid(solid: SolidEstimate, sdf: ScalarGrid, evidence: Evidence) -> Sol
     sources, band = voxels.astype(np.float32), tuple(voxels.T)
     for sigma in SIGMAS:
         tangents = evidence.rays.find_tangents(partial(sample_grid, warped))
-        probes = build_probes(evidence, tangents, PATCH_COUNT)
+        probes = build_probes(evidence, tangents)
         distances = sample_grid(warped, probes.points)
         residuals = probes.compute_residuals(distances, distances) * probes.deviations / sdf.spacing
         is_used = (probes.is_ray | (probes.targets > 0)) & (np.abs(residuals) < MAX_DISTANCE)
