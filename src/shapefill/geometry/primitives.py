@@ -16,7 +16,7 @@ X_PROFILE, Y_PROFILE = slice(11, 11 + KNOT_COUNT), slice(11 + KNOT_COUNT, 11 + 2
 PARAMETER_COUNT = 11 + 2 * KNOT_COUNT
 MAX_SLOPE = 1.4
 OUTLINE = np.exp(2j * np.pi * np.arange(12) / 12)
-SAMPLE_COUNT = KNOT_COUNT * len(OUTLINE)
+SAMPLE_COUNT = (KNOT_COUNT + 2) * len(OUTLINE)
 CORNERS = (2 * OUTLINE.real).clip(-1, 1) + 1j * (2 * OUTLINE.imag).clip(-1, 1)
 GENERATORS = np.cross(np.eye(3), np.eye(3)[:, None]).reshape(3, 9)
 HEIGHTS = np.linspace(-1, 1, SECTION_COUNT)
@@ -105,12 +105,14 @@ class Primitive:
         return self.compute_sdfs(self.parameters[None], points)[is_filled][0]
 
     def sample_surfaces(self, parameters: Array) -> Array:
-        """Return (k, m, 3) points on the side, in rings."""
+        """Return (k, `SAMPLE_COUNT`, 3) points in rings on the side and on both ends."""
         half_x, half_y, radius = (one[:, ::4, None] for one in self.compute_sections(parameters))
-        local = np.empty((len(parameters), KNOT_COUNT, len(OUTLINE), 3), np.float32)
-        local[..., 0] = (half_x - radius) * CORNERS.real + radius * OUTLINE.real
-        local[..., 1] = (half_y - radius) * CORNERS.imag + radius * OUTLINE.imag
-        local[..., 2] = np.exp(parameters[:, 8, None, None]) * HEIGHTS[::4, None]
+        local = np.empty((len(parameters), KNOT_COUNT + 2, len(OUTLINE), 3), np.float32)
+        side = local[:, :KNOT_COUNT]
+        side[..., 0] = (half_x - radius) * CORNERS.real + radius * OUTLINE.real
+        side[..., 1] = (half_y - radius) * CORNERS.imag + radius * OUTLINE.imag
+        side[..., 2] = np.exp(parameters[:, 8, None, None]) * HEIGHTS[::4, None]
+        local[:, KNOT_COUNT:] = side[:, [0, 0 if self.type == "vessel" else -1]] * [0.5, 0.5, 1]
         local = local.reshape(len(parameters), -1, 3)
         return local @ self.compute_rotations(parameters) + parameters[:, None, CENTER]
 
