@@ -13,11 +13,11 @@ pytestmark = pytest.mark.slow
 SLAB = trimesh.creation.box(bounds=[(-0.06, -0.035, 0), (0.06, 0.035, 0.12)])
 
 
-def complete_view(truth, azimuth=-50, elevation=35):
+def complete_view(truth, azimuth=-50, elevation=35, seed=0):
     pose = build_pose(azimuth, elevation, truth.bounds.mean(axis=0))
     depths, labels = render_objects([truth], pose)
     view = shapefill.from_depth(depths, MATRIX, camera_to_world=pose)
-    return shapefill.complete_scene(view, mask=labels).objects[1]
+    return shapefill.complete_scene(view, mask=labels, seed=seed).objects[1]
 
 
 @pytest.mark.parametrize(
@@ -41,6 +41,7 @@ def test_bowl_is_hollow_and_has_no_hole():
     result = complete_view(BOWL)
     assert result.primitive["wall_thickness"] < 0.01 and result.mesh.euler_number == 2
     assert BOWL.nearest.on_surface(result.mesh.vertices[::20])[1].mean() < 0.002
+    assert compute_iou(result.mesh, complete_view(BOWL, seed=1).mesh) > 0.85
 
 
 def test_tool_keeps_its_own_shape():

@@ -19,6 +19,7 @@ PEAK_WINDOW = 0.16  # of the grid's side
 MIN_PEAK = 0.5
 MIN_INLIER_PROBABILITY = 0.2
 OCCUPANCY_RAMP = 2.0  # voxels over which the training target falls from 1 to 0
+DEPTH_BIAS = 1.0  # from real depth frames, the hidden side is predicted too thin
 
 
 def build_completion(
@@ -36,7 +37,8 @@ def build_completion(
         probability = np.where(ndimage.minimum_filter(is_free, 3), 0, probability)
     intercept, slope = prior.metadata.uncertainty_weights
     to_scan = np.linalg.inv(mean.frame.to_grid @ cloud.frame)
-    solid = build_solid(probability, np.exp(intercept) * mean.quantile**slope, to_scan)
+    uncertainty = np.exp(intercept) * mean.quantile**slope
+    solid = build_solid(probability, uncertainty, to_scan, DEPTH_BIAS if cloud.views else 0)
     if cloud.hints.sensor is not None:
         sensor = transform_points(np.linalg.inv(cloud.frame), cloud.hints.sensor)[0]
         solid = replace(solid, sensor=sensor)
@@ -58,11 +60,18 @@ def normalize_peaks(probability: Array) -> Array:
     return probability / np.maximum(ndimage.uniform_filter(peaks, 3), min_peak)
 
 
-def build_solid(probability: Array, uncertainty: Array, pose: Array) -> SolidEstimate:
-    """Return the solid of an (n, n, n) `probability`, whose `uncertainty` is in voxels."""
-    voxel_size = 2 / len(probability)
+def build_solid(
+    probability: Array, uncertainty: Array, pose: Array, bias: float = 0
+) -> SolidEstimate:
+    """Return the solid of an (n, n, n) `probability`, whose `uncertainty` is in voxels.
+
+    `bias` is added to the logits, except where they are as steep as at a certain surface.
+    """
+    voxel_size, probability = 2 / len(probability), normalize_peaks(probability)
+    flatness = (1 - OCCUPANCY_RAMP * np.linalg.norm(np.gradient(probability), axis=0)).clip(0)
+    probability += bias * flatness * probability * (1 - probability)
     origin = np.full(3, voxel_size / 2 - 1)
-    sdf = (0.5 - normalize_peaks(probability)) * OCCUPANCY_RAMP
+    sdf = (0.5 - probability) * OCCUPANCY_RAMP
     sdf, uncertainty = ((grid * voxel_size).astype(np.float32) for grid in (sdf, uncertainty))
     return SolidEstimate(
         ScalarGrid(sdf, origin, voxel_size),
