@@ -29,6 +29,13 @@ def compute_distances(points: Array, mesh: trimesh.Trimesh) -> Array:
     return np.sqrt(igl.point_mesh_squared_distance(points, mesh.vertices, mesh.faces)[0])
 
 
+def count_intersecting_faces(mesh: trimesh.Trimesh) -> int:
+    """Count with libigl's exact predicates, which share no code with the package's own test."""
+    from igl.predicates import find_self_intersections
+
+    return len(np.unique(find_self_intersections(np.array(mesh.vertices), np.array(mesh.faces))[1]))
+
+
 def reconstruct_poisson(scan: trimesh.Trimesh, is_object: Array) -> trimesh.Trimesh:
     """Return the screened Poisson reconstruction of the vertices that are `is_object`."""
     import pymeshlab
@@ -70,7 +77,8 @@ def main(
 ) -> None:
     """Complete each scan of `suite`, save its mesh and print a table."""
     output_directory.mkdir(parents=True, exist_ok=True)
-    print("| Scan | Prior | IoU | Closed | 95% distance, % of diagonal |\n|---|---|---|---|---|")
+    print("| Scan | Prior | IoU | Closed | 95% distance, % of diagonal | Intersecting faces |")
+    print("|---" * 6 + "|")
     ious, rows = [], []
     for path in sorted((suite / "scans").glob("*.ply")):
         scan = trimesh.load_mesh(path, process=False)
@@ -82,11 +90,14 @@ def main(
         distance = np.percentile(compute_distances(scan.vertices[is_object], saved), 95)
         ious.append(compute_iou(saved, truth))
         cells = f"{ious[-1]:.2f} | {saved.is_volume} | {100 * distance / truth.scale:.3f}"
-        print(f"| {path.stem} | {result.prior} | {cells} |", flush=True)
+        print(
+            f"| {path.stem} | {result.prior} | {cells} | {count_intersecting_faces(saved)} |",
+            flush=True,
+        )
         if picture and path.stem in PICTURE_NAMES:
             meshes = [scan, reconstruct_poisson(scan, is_object), result.mesh, truth]
             rows.append(render_row(meshes, result.mesh_shape.fields["observed"] > 0))
-    print(f"| mean | | {np.mean(ious):.3f} | | |")
+    print(f"| mean | | {np.mean(ious):.3f} | | | |")
     if picture:
         save_grid(rows, OUTPUT_DIRECTORY / "meshes.jpg")
 

@@ -119,6 +119,20 @@ def test_skipped_rows_are_counted_and_overwrite_replaces(calls, tmp_path, capsys
     assert np.loadtxt("out.xyz").shape == (100, 3)
 
 
+@pytest.mark.parametrize(
+    ("selected", "arguments", "expected"),
+    [("chair", [], True), ("general", [], False), ("chair", ["--prior", "chair"], False)],
+)
+def test_selected_prior_states_its_non_commercial_terms(
+    calls, monkeypatch, capsys, selected, arguments, expected
+):
+    result = replace(complete_by_mirroring(create_cloud()), prior=selected)
+    monkeypatch.setattr(shapefill, "complete", lambda scan, **options: result)
+    assert run(["complete", "scan.ply", "-o", "out.ply", "--json", *arguments]) == 0
+    out, err = capsys.readouterr()
+    assert ("Non-commercial" in err and "--prior general" in out) == expected
+
+
 def test_info(tmp_path, capsys):
     write_shape(create_two_spheres(), tmp_path / "a.ply")
     assert run(["info", str(tmp_path / "a.ply"), "--json"]) == 0

@@ -126,3 +126,24 @@ def test_obj_map_options_scale_and_offset_the_texture(tmp_path):
     (tmp_path / "a.obj").write_text(f"mtllib a.mtl\n{rows}usemtl m\nf 1/1 2/2 3/3\n")
     colors = extract_colors(read_shape(tmp_path / "a.obj"))
     np.testing.assert_array_equal(colors, IMAGES[0][[3, 3, 2], [2, 3, 2]])
+
+
+def test_glb_keeps_the_other_maps_of_several_materials(tmp_path):
+    (first, colors), (second, _) = map(create_textured_box, range(2))
+    images = dict.fromkeys(("baseColorTexture", "normalTexture"), Image.fromarray(IMAGES[0]))
+    images["metallicRoughnessTexture"] = images["emissiveTexture"] = Image.fromarray(~IMAGES[0])
+    first.visual.material = trimesh.visual.material.PBRMaterial(
+        **images, metallicFactor=0.0, emissiveFactor=[1, 1, 1]
+    )
+    trimesh.Scene([first, second]).export(tmp_path / "a.glb")
+    write_shape(read_shape(tmp_path / "a.glb"), tmp_path / "b.glb")
+    mesh = trimesh.load_mesh(tmp_path / "b.glb", process=False)
+    material, uv = mesh.visual.material, mesh.visual.uv[mesh.faces]
+    normals, emissions, roughnesses = (
+        sample_texture(Texture(np.asarray(getattr(material, f"{name}Texture")), uv))
+        for name in ("normal", "emissive", "metallicRoughness")
+    )
+    np.testing.assert_array_equal(normals[:12], colors)
+    np.testing.assert_array_equal(emissions[:12], ~colors)
+    np.testing.assert_array_equal(roughnesses[:12], ~colors * [1, 1, 0])
+    assert (normals[12:] == (128, 128, 255)).all() and not emissions[12:].any()

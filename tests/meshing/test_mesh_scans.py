@@ -15,6 +15,7 @@ from scipy.spatial import KDTree
 
 from shapefill.geometry.planes import Plane
 from shapefill.geometry.shape import Shape, Texture
+from shapefill.meshing.checks import compute_checks
 from shapefill.meshing.holes import close_boundaries
 from shapefill.meshing.pipeline import build_mesh
 from shapefill.meshing.repair import is_closed_solid, repair_mesh
@@ -61,6 +62,7 @@ def test_scanned_triangles_are_kept_and_the_seam_has_no_step():
     assert count_kept_faces(result) == len(CAP.faces)
     assert result.fields["observed"].sum() == len(np.unique(CAP.faces))
     assert mesh.euler_number == 2
+    assert compute_checks(result)["self_intersection_count"] == 0
     assert np.degrees(mesh.face_adjacency_angles.max()) < 60
     assert mesh.volume == pytest.approx(SPHERE.volume, rel=0.08)
 

@@ -114,3 +114,24 @@ def test_sensor_opens_a_cavity_that_the_prior_filled():
     mesh = mesh_cloud(solid, scan, sensor=np.array([0, 0, 5.0]))
     is_axial = np.hypot(*mesh.points[:, :2].T) < 0.08
     assert mesh.points[is_axial, 2].max() == pytest.approx(0.22, abs=0.01)
+
+
+@pytest.mark.slow
+def test_noise_is_averaged_and_the_detail_stays():
+    def compute_radii(directions):
+        return 0.25 + 0.004 * np.sin(22 * directions[:, :1])
+
+    directions = sample_sphere_directions(90_000)[:25_000]
+    noise = np.random.default_rng(0).normal(0, 0.0015, (len(directions), 1))
+    solid = predict_solid(lambda points: compute_sphere_distances(points, 0.25))
+    mesh = mesh_cloud(solid, (compute_radii(directions) + noise) * directions)
+    top = mesh.points[mesh.points[:, 2] > 0.14]
+    radii = np.linalg.norm(top, axis=1, keepdims=True)
+    assert np.std(radii - compute_radii(top / radii)) < 0.0008  # 0.0028 without the detail
+
+
+def test_splat_gives_its_color_to_the_mesh():
+    coefficients = dict(zip(("f_dc_0", "f_dc_1", "f_dc_2"), (1.8, 0, -1.8), strict=True))
+    fields = {name: np.full(len(CAP), value, np.float32) for name, value in coefficients.items()}
+    mesh = mesh_cloud(predict_solid(compute_sphere_distances), 0.4 * CAP, fields=fields)
+    assert [set(mesh.fields[name]) for name in ("red", "green", "blue")] == [{255}, {128}, {0}]

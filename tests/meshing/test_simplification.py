@@ -3,7 +3,7 @@ import pytest
 import trimesh
 
 from shapefill.errors import InputError
-from shapefill.geometry.shape import Shape
+from shapefill.geometry.shape import Shape, Texture
 from shapefill.meshing.simplification import simplify_mesh
 
 
@@ -17,3 +17,10 @@ def test_simplified_mesh_is_closed_and_keeps_its_handle_at_map_coordinates():
     assert np.abs(simplified.fields["height"] - result.vertices[:, 2]).max() < 0.06
     with pytest.raises(InputError, match="`max_faces` is 8"):
         simplify_mesh(mesh, 8)
+
+
+def test_simplified_mesh_keeps_its_texture():
+    sphere = trimesh.creation.icosphere(3)
+    texture = Texture(np.zeros((2, 2, 3), np.uint8), sphere.triangles[..., :2])
+    simplified = simplify_mesh(Shape(sphere.vertices, sphere.faces, texture=texture), 400)
+    assert np.abs(simplified.texture.uv - simplified.points[simplified.faces, :2]).max() < 0.08

@@ -139,3 +139,26 @@ def test_closed_mesh_comes_back_unchanged_even_if_it_has_two_bodies():
 def test_two_objects_are_referred_to_complete_scene():
     with pytest.raises(InputError, match=r"2 separate objects.*complete-scene"):
         shapefill.complete(np.concatenate([SCAN, SCAN + np.array([0, 3, 0])]))
+
+
+@pytest.mark.slow
+def test_slab_is_an_object_and_is_simplified_on_request():
+    points = trimesh.sample.sample_surface(trimesh.creation.box([1, 1, 0.1]), 2048, seed=0)[0]
+    result = shapefill.complete(np.array(points), "general", max_faces=300)
+    assert len(result.mesh.faces) <= 300
+    assert result.mesh.extents == pytest.approx([1, 1, 0.1], abs=0.02)
+    checks = result.summary(as_mesh=True)["checks"]
+    assert checks["is_manifold"] and checks["self_intersection_count"] == 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["plate", "thick shell"])
+def test_mesh_that_lacks_one_face_keeps_its_volume(name):
+    closed = trimesh.creation.box([1, 1, 0.01]).subdivide().subdivide()
+    if name == "thick shell":
+        inner = trimesh.creation.icosphere(2, 0.4)
+        closed = trimesh.creation.icosphere(3) + trimesh.Trimesh(
+            inner.vertices, inner.faces[:, ::-1]
+        )
+    result = shapefill.complete(trimesh.Trimesh(closed.vertices, closed.faces[1:]), "general")
+    assert result.mesh.volume == pytest.approx(closed.volume, rel=1e-4)

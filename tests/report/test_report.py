@@ -9,12 +9,15 @@ import numpy as np
 import pytest
 import trimesh
 from file_fixtures import UTM, complete_by_mirroring, create_cloud, create_two_spheres
+from meshing_fixtures import compute_sphere_distances, predict_solid
 from PIL import Image
 from playwright.sync_api import sync_playwright
 from scene_fixtures import RENDERER, convert_to_mesh_shape, make_scene
 
 from shapefill.completion.result import Result
-from shapefill.geometry.shape import Shape
+from shapefill.geometry.shape import Shape, Texture
+from shapefill.io.textures import bake_texture
+from shapefill.meshing.checks import compute_checks
 from shapefill.report.page import render_page
 from shapefill.report.view import build_report_view
 from shapefill.report.write import write_report
@@ -182,3 +185,35 @@ def test_page_states_units_measurements_and_the_disclaimer():
 def test_figure_has_the_measurements_below_its_panels(tmp_path):
     write_report(make_measured_result(), tmp_path / "a.png", NAME)
     assert np.any(np.asarray(Image.open(tmp_path / "a.png"))[660:] < 100)
+
+
+def make_textured_result():
+    """Return a box, of which the vertices at -X were generated. Only its texture has any green."""
+    box = trimesh.creation.box([1, 3, 2])
+    fields = {"observed": box.vertices[:, 0] > 0, "uncertainty": np.full(8, 0.1)}
+    image = np.pad(np.full((6, 6, 3), (0, 255, 0), np.uint8), [(1, 1), (1, 1), (0, 0)])
+    texture = Texture(image, np.tile([[0, 0], [1, 0], [1, 1.0]], (12, 1, 1)))
+    mesh = bake_texture(Shape(np.array(box.vertices), np.array(box.faces), fields), texture)
+    return Result(mesh, mesh, "general", np.eye(4), 0.9, compute_checks=compute_checks)
+
+
+@pytest.mark.slow
+def test_page_shows_the_checks_the_generated_part_and_the_texture(open_report):
+    page = open_report(make_textured_result())
+    text = page.locator("table").inner_text()
+    for row in ("Z\t1 × 3 × 2", "Volume\t6", "Closed\tyes", "Self intersection count\t0"):
+        assert row in text
+    page.select_option("#color-mode", "source")
+    assert "Generated" in page.locator("#source-legend").inner_text()
+    pixels = capture_canvas(page).astype(int)
+    assert np.mean(pixels[..., 0] - pixels[..., 2] > 40) > 0.01
+    page.select_option("#color-mode", "appearance")
+    frames = (capture_canvas(page).astype(int) for _ in range(5))  # the image loads asynchronously
+    assert any(np.mean(frame[..., 1] - frame[..., 0] > 70) > 0.03 for frame in frames)
+
+
+def test_view_is_upright_by_the_convention_of_the_format():
+    result = replace(make_textured_result(), solid=predict_solid(compute_sphere_distances))
+    for up, expected in ((None, 2), (np.array([0, 1.0, 0]), 3)):
+        extents = np.ptp(build_report_view(result, up=up).completions[0].points, axis=0)
+        assert extents[2] / extents.min() == pytest.approx(expected)

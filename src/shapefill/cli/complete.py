@@ -13,7 +13,7 @@ from shapefill.cli.batch import run_batch, select_local_gpu
 from shapefill.cli.console import logger, replace_keywords_with_flags
 from shapefill.cli.jobs import Job, add_extra_outputs, is_batch, plan_jobs, validate_distinct_paths
 from shapefill.cli.resume import Provenance, hash_settings
-from shapefill.completion.options import Options
+from shapefill.completion.options import Options, parse_direction
 from shapefill.io import files
 from shapefill.io.registry import get_format
 from shapefill.progress import Progress
@@ -55,6 +55,8 @@ class SamplingArguments:
         or tp-odiac.
     points
         Resample the whole result to this many evenly distributed points.
+    max_faces
+        Simplify a mesh to at most this many faces. It stays closed.
     samples
         Also write this many other plausible completions, as NAME.sample-1.ply and so on.
     force
@@ -63,6 +65,7 @@ class SamplingArguments:
 
     method: str = "auto"
     points: int | None = None
+    max_faces: int | None = None
     samples: int = 0
     force: bool = False
     seed: Seed = 0
@@ -117,7 +120,7 @@ def complete(
         Skip the scans whose results are up to date, and recompute the others.
     """
     # Imported here, so that --help does not wait for SciPy.
-    from shapefill.pipelines.selection import validate_options
+    from shapefill.pipelines.selection import describe_terms, validate_options
     from shapefill.priors.registry import load_prior
     from shapefill.report.write import validate_report_path, write_report
 
@@ -165,15 +168,18 @@ def complete(
             paths = provenances[job].select_outdated(shapes)
         files.write_shapes({path: shapes[path] for path in paths if path in shapes}, may_replace)
         if job.report and job.report in paths:
-            write_report(result, job.report, job.source.name, may_replace, as_mesh)
+            is_y_up = job.source.suffix.lower() == ".glb" and hints.up is None
+            up = parse_direction("y") if is_y_up else None
+            write_report(result, job.report, job.source.name, may_replace, as_mesh, up)
         if provenances:
             provenances[job].save()
         if scan.skipped:
             logger.info(f"{job.source}: skipped {scan.skipped:,} rows that are not valid points")
-        for note in result.notes:
+        notes = result.notes + ([] if prior else describe_terms(result.prior))
+        for note in notes:
             logger.info(f"{job.source}: {note}")
         if json:
-            notes = [replace_keywords_with_flags(note) for note in result.notes]
+            notes = [replace_keywords_with_flags(note) for note in notes]
             print_json(job, output=str(job.output), **result.summary(as_mesh) | {"notes": notes})
 
     def print_json(job: Job, **values: Any) -> None:

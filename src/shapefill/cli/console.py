@@ -12,7 +12,7 @@ from shapefill.progress import Progress
 LOG_INTERVAL_SECONDS = 10.0
 OPTION_REFERENCE = re.compile(
     r"`(method|pose|up|sensor|size|parts|points|samples|label|force|seed|device|prior|overwrite"
-    r"|count|mesh|mask|intrinsics|depth_scale|color|export|camera_pose"
+    r"|count|max_faces|mesh|mask|intrinsics|depth_scale|color|export|camera_pose"
     r"|kind|minutes|start|rate|widths|blocks|point_width|depth(?==)|grid_size|procedural_fraction"
     r")(?:=True|='?([\w.,+-]+)'?)?`"
 )

@@ -30,6 +30,7 @@ class Options:
     size: float | None = None  # the longest side of the complete object
     parts: Sequence[int] = ()  # the labels of the prior's parts that the scan covers
     points: int | None = None  # the number of evenly distributed points in the result
+    max_faces: int | None = None  # of the mesh, which is simplified and stays closed
     samples: int = 0  # the number of additional completions
     label: Sequence[int] = ()  # the labels of the file's segments that form the scan
     force: bool = False  # complete a scan that the prior does not explain
@@ -45,6 +46,8 @@ class Options:
             raise InputError(f"`size` must be a positive length, not {self.size!r}")
         if self.points is not None:
             validate_count("`points`", self.points, 1, MAX_OUTPUT_POINTS)
+        if self.max_faces is not None:
+            validate_count("`max_faces`", self.max_faces, 4, 2**31 - 1)
         validate_count("`samples`", self.samples, 0, MAX_SAMPLES)
         validate_seed(self.seed)
         if self.force is not None and not isinstance(self.force, Integral | np.bool_):

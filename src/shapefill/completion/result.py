@@ -6,12 +6,15 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from shapefill.completion.occupancy import compute_occupancy, inflate_mesh, measure_points
 from shapefill.completion.solid import SolidEstimate
 from shapefill.completion.view_planning import Suggestion, suggest_views
 from shapefill.geometry.arrays import Array, Points
 from shapefill.geometry.shape import COLOR_FIELDS, Shape
 from shapefill.geometry.transforms import get_rotation
+from shapefill.geometry.triangles import compute_area_normals
 from shapefill.io.files import validate_mesh_format, write_shape
 from shapefill.io.registry import get_format
 
@@ -83,8 +86,8 @@ class Result:
         Builds the closed mesh of a cloud.
     length_unit
         The scan's unit, "mm", "cm" or "m", where the prior determines it.
-    compute_measurements, compute_landmarks
-        Compute `measurements` and `landmarks`.
+    compute_measurements, compute_landmarks, compute_checks
+        Compute `measurements`, `landmarks`, and the "checks" of a mesh in `summary`.
     """
 
     shape_source: Shape | Callable[[], Shape] = field(repr=False)
@@ -101,6 +104,7 @@ class Result:
     length_unit: str | None = None
     compute_measurements: Callable[[], Measurements] | None = field(default=None, repr=False)
     compute_landmarks: Callable[[], dict[str, Landmark]] = field(default=dict, repr=False)
+    compute_checks: Callable[[Shape], dict[str, int]] | None = field(default=None, repr=False)
 
     @cached_property
     def shape(self) -> Shape:
@@ -217,6 +221,8 @@ class Result:
         }
         if self.measurements:
             summary |= {"measurements": self.measurements, "length_unit": self.length_unit}
+        if shape.faces is not None and self.compute_checks:
+            summary["checks"] = self.compute_checks(shape)
         return summary if shape.faces is None else summary | {"volume": compute_volume(shape)}
 
     def save(self, path: str | Path, overwrite: bool = False, mesh: bool = False) -> None:
@@ -244,7 +250,5 @@ def compute_oriented_box(shape: Shape, rotation: Array) -> dict[str, Any]:
 
 def compute_volume(mesh: Shape) -> float:
     """Return the volume of a closed mesh. Centering it keeps the precision at map coordinates."""
-    import trimesh
-
-    centered = mesh.points - mesh.points.mean(axis=0, dtype=float)
-    return float(trimesh.Trimesh(centered, mesh.faces, process=False).volume)
+    corners = (mesh.points - mesh.points.mean(axis=0, dtype=float))[mesh.faces]
+    return float(np.vdot(compute_area_normals(corners), corners[:, 0]) / 3)

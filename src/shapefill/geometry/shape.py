@@ -28,10 +28,11 @@ class LabelMap:
 
 @dataclass(frozen=True, eq=False)
 class Texture:
-    """The base color of a mesh."""
+    """The base color of a mesh, and the other images of its material."""
 
     image: Array  # (height, width, 3) uint8 sRGB; row 0 is the top
     uv: Array  # (m, 3, 2) for each corner of each face; (0, 0) is the bottom left of `image`
+    maps: dict[str, Array] = field(default_factory=dict)  # by glTF's names, with the same `uv`
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +53,7 @@ class Shape:
     views: tuple[View, ...] = ()  # the whole images that the scan is part of
     support_plane: Plane | None = None  # the floor or table under the object, if known
     voxel_field: str | None = None  # the field that an image format stores in place of the labels
+    filled_hole_count: int = 0  # the connected regions that a completion added to a scan
 
 
 def build_cloud(shape: Shape, points: Points, rows: Array) -> Shape:

@@ -19,6 +19,12 @@ MAX_ATLAS_PIXELS = 8192**2
 MAX_REPEATS = 8  # of an image across one triangle
 PADDING = 2  # pixels around each image of an atlas, against bleeding
 DEFAULT_COLOR = (255, 255, 255)
+NEUTRAL_TEXELS = {
+    "metallicRoughnessTexture": (255, 255, 0),
+    "normalTexture": (128, 128, 255),
+    "occlusionTexture": DEFAULT_COLOR,
+    "emissiveTexture": (0, 0, 0),
+}
 
 logger = logging.getLogger(__name__)
 
@@ -80,7 +86,21 @@ def pack_textures(textures: list[Texture]) -> Texture:
     for uv, key in zip(uvs, (id(texture.image) for texture in textures), strict=True):
         size = (np.array(tiles[key].shape[1::-1]) - 2 * padding) / repeats[key]
         uv[:] = (uv * size + origins[key] + padding) / (atlas_width, atlas_height)
-    return Texture(np.ascontiguousarray(atlas[::-1]), np.concatenate(uvs))
+    maps = {
+        name: pack_maps(textures, name)
+        for name in NEUTRAL_TEXELS
+        if any(name in t.maps for t in textures)
+    }
+    return Texture(np.ascontiguousarray(atlas[::-1]), np.concatenate(uvs), maps)
+
+
+def pack_maps(textures: list[Texture], name: str) -> Array:
+    """Return the atlas of the maps `name` of `textures`, in the layout of their base colors."""
+    images = {}
+    for key, texture in {id(texture.image): texture for texture in textures}.items():
+        image = texture.maps.get(name, np.array([[NEUTRAL_TEXELS[name]]], np.uint8))
+        images[key] = np.asarray(Image.fromarray(image).resize(texture.image.shape[1::-1]))
+    return pack_textures([Texture(images[id(t.image)], t.uv) for t in textures]).image
 
 
 def merge_scene(parts: list[Shape]) -> Shape:

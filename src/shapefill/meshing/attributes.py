@@ -6,6 +6,7 @@ from scipy.spatial import KDTree
 from shapefill.completion.solid import SolidEstimate
 from shapefill.geometry.arrays import Array, Points
 from shapefill.geometry.shape import COLOR_FIELDS, Shape, Texture
+from shapefill.io.colors import compute_splat_colors
 from shapefill.meshing.fields import sample_grid
 from shapefill.meshing.topology import build_averaging_matrix
 
@@ -32,10 +33,10 @@ def transfer_colors(
     scan: Shape, sources: Array, faces: Array, is_observed: Array
 ) -> dict[str, Array]:
     """Return the color fields of a mesh whose vertices are nearest to `scan.points[sources]`."""
-    names = [name for name in COLOR_FIELDS if name in scan.fields]
-    if not names:
+    fields = compute_splat_colors(scan) | scan.fields
+    if not (names := [name for name in COLOR_FIELDS if name in fields]):
         return {}
-    colors = np.stack([scan.fields[name][sources] for name in names], axis=1)
+    colors = np.stack([fields[name][sources] for name in names], axis=1)
     return dict(zip(names, blend_generated_colors(colors, faces, is_observed).T, strict=True))
 
 
@@ -55,4 +56,4 @@ def transfer_texture(texture: Texture, corners: Array, face_colors: Array) -> Te
     uv = texture.uv.reshape(-1, 2)[corners].astype(np.float32)
     centers = np.c_[(columns[texels] + 0.5) / width, 1 - (rows[texels] + 0.5) / height]
     uv[is_generated] = centers[:, None]
-    return Texture(texture.image, uv)
+    return Texture(texture.image, uv, texture.maps)

@@ -10,16 +10,18 @@ from shapefill.geometry.distances import find_approximate_nearest
 from shapefill.geometry.planes import Plane
 from shapefill.geometry.transforms import build_basis
 from shapefill.geometry.triangles import normalize_vectors
+from shapefill.meshing import stitching
+from shapefill.meshing.caps import fill_holes, find_base
 from shapefill.meshing.erosion import erode_solid
 from shapefill.meshing.extraction import extract_surface, smooth_surface
 from shapefill.meshing.fields import sample_field, sample_gradient
-from shapefill.meshing.fusion import fuse_scan
-from shapefill.meshing.refinement import MIN_DETAILED_POINTS, refine_to_cloud
+from shapefill.meshing.fusion import correct_prediction, fuse_scan
+from shapefill.meshing.intersections import smooth_intersections
+from shapefill.meshing.refinement import Detail, refine_to_cloud
 from shapefill.meshing.repair import ScanMesh
 from shapefill.meshing.resampling import VoxelSolid
 from shapefill.meshing.scan_surface import ScanSurface, fit_cloud_surface, sample_mesh_surface
-from shapefill.meshing.stitching import orient_patches, stitch_scan
-from shapefill.meshing.winding import correct_prediction
+from shapefill.meshing.topology import pair_half_edges
 
 MAX_FUSED_POINTS = 200_000
 PLANE_TOLERANCE = 0.05  # lower vertices are on the support plane
@@ -80,48 +82,64 @@ def build_field(
 
 
 def fit_to_cloud(
-    solid: VoxelSolid, cloud: Points, outward: Points, has_sensor: bool, plane: Plane | None
+    solid: VoxelSolid,
+    cloud: Points,
+    outward: Points,
+    has_sensor: bool,
+    plane: Plane | None,
+    detail: Detail,
 ) -> FittedMesh:
     """Return the surface of `solid`, fitted to the (n, 3) `cloud`, which is in random order.
 
     (n, 3) `outward` are its normals, zeros or, with `has_sensor`, the directions to the sensor.
     """
     surface = fit_cloud_surface(cloud[:MAX_FUSED_POINTS], outward[:MAX_FUSED_POINTS], solid)
+    if detail.gain:
+        plane = plane or find_base(solid, surface, cloud, None)
     # The prior has used a sensor already.
     field = build_field(solid, surface, plane, has_normals=bool(outward.any()) and not has_sensor)
     anchors = surface.points[: 0 if solid.noise else None]  # they keep a small component
     points, faces = extract_smooth_surface(field, anchors, plane)
-    if not solid.noise or len(cloud) > MIN_DETAILED_POINTS:
-        points, faces = refine_to_cloud(points, faces, cloud)
+    if detail.gain:
+        points, faces = refine_to_cloud(points, faces, cloud, detail)
+    points = flatten_base(points, plane)
+    points = smooth_intersections(points, faces, np.zeros(len(points), bool), False)[0]
     distances, sources = find_approximate_nearest(points, cloud)
     is_observed = (
         distances < max(1.3 * np.median(surface.spacings), 1) + surface.noise + solid.noise
     )
     errors = distances + 0.5 + 2 * surface.noise
     errors = 0.7 * (errors + solid.noise) if solid.noise else errors
-    return FittedMesh(flatten_base(points, plane), faces, sources, is_observed, errors)
+    return FittedMesh(points, faces, sources, is_observed, errors)
 
 
 def fit_to_mesh(
-    solid: VoxelSolid, scan: ScanMesh, scan_faces: Array, plane: Plane | None
+    solid: VoxelSolid, scan: ScanMesh, scan_faces: Array, plane: Plane | None, up: Points
 ) -> FittedMesh:
-    """Return the triangles of `scan`, closed with the surface of `solid`.
+    """Return the triangles of `scan`, closed with caps and with the surface of `solid`.
 
-    `scan_faces` are the faces from before the repair, which `scan.corners` index.
+    `scan_faces` are the faces from before the repair, which `scan.corners` index. (k, 3) `up` are
+    the directions that may be up.
     """
-    scan = orient_patches(scan, solid)
-    surface = sample_mesh_surface(scan.points, scan.faces)
-    field = build_field(replace(solid, noise=0), surface, plane, has_normals=True)
-    points, faces = extract_smooth_surface(field, surface.points, plane)
-    points, faces, corners = stitch_scan(points, faces, field, scan)
+    scan = stitching.orient_patches(scan, solid)
+    scan_points, scan_sources = scan.points, np.empty(len(scan.points), int)
+    scan_sources[scan.faces] = scan_faces.flat[scan.corners]
+    plane = plane or find_base(solid, sample_mesh_surface(scan.points, scan.faces), scan.points, up)
+    scan = fill_holes(scan, plane)
+    if (pair_half_edges(scan.faces)[2] == 1).any():
+        surface = sample_mesh_surface(scan.points, scan.faces)
+        field = build_field(replace(solid, noise=0), surface, plane, has_normals=True)
+        points, faces = extract_smooth_surface(field, surface.points, plane)
+        scan = stitching.stitch_scan(points, faces, field, scan)
+    scan = stitching.remove_fragments(replace(scan, points=flatten_base(scan.points, plane)))
+    scan = stitching.remove_intersections(scan)
+    points, faces, corners = scan.points, scan.faces, scan.corners
 
     sources = np.full(len(points), -1)
     sources[faces[corners >= 0]] = scan_faces.flat[corners[corners >= 0]]
     is_observed = sources >= 0
-    scan_sources = np.empty(len(scan.points), int)
-    scan_sources[scan.faces] = scan_faces.flat[scan.corners]
     sources[~is_observed] = scan_sources[
-        find_approximate_nearest(points[~is_observed], scan.points)[1]
+        find_approximate_nearest(points[~is_observed], scan_points)[1]
     ]
     errors = np.full(len(points), MESH_ERROR)
-    return FittedMesh(flatten_base(points, plane), faces, sources, is_observed, errors, corners)
+    return FittedMesh(points, faces, sources, is_observed, errors, corners)

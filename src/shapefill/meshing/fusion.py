@@ -8,15 +8,10 @@ from scipy.spatial import KDTree
 
 from shapefill.geometry.arrays import Array, Points
 from shapefill.geometry.planes import Plane
+from shapefill.meshing import fields
 from shapefill.meshing.erosion import MIN_HALF_THICKNESS
-from shapefill.meshing.fields import (
-    extend_values,
-    find_nearest_seeds,
-    mask_voxels_near,
-    round_to_voxels,
-    sample_field,
-    sample_gradient,
-)
+from shapefill.meshing.fields import mask_voxels_near, round_to_voxels, sample_field
+from shapefill.meshing.resampling import VoxelSolid
 from shapefill.meshing.scan_surface import ScanSurface
 
 WARP_SIGMA = 2.2  # the distance over which the warp is smooth
@@ -28,6 +23,27 @@ MAX_SPACING = 4.0  # sparser scan points add no material
 MAX_CARVING_DEPTH = 6  # the space in front of a scanned surface is empty up to this distance
 BLEND_WIDTH = 2.5  # beyond the edge of the scan
 CONTACT_HEIGHT = 1.5  # an underside this close to the support plane rests on it
+# What each winding number adds to a prediction that saturates at about ±1. None fills a cavity of
+# which the prior is certain.
+WINDING_NUMBERS, WINDING_OFFSETS = (-0.3, 0.0, 0.25, 0.6), (1.2, 0.2, 0.0, -0.85)
+
+
+def correct_prediction(solid: VoxelSolid, surface: ScanSurface) -> Array:
+    """Return `solid.prediction`, corrected by the scan's orientation where it is uncertain.
+
+    The generalized winding number (Jacobson et al. 2013) of a partial scan is near 1 where the
+    backs of its faces surround a point, near 0 far from it, and negative in front of it.
+    """
+    import igl
+
+    shape, cell_size = solid.prediction.shape, 4.0
+    cells = np.indices(np.array(shape) // int(cell_size) + 2) * cell_size
+    points = surface.points + solid.dilation * surface.normals
+    areas, queries = surface.confidences * surface.areas + 1e-9, cells.reshape(3, -1).T
+    numbers = igl.fast_winding_number(points, surface.normals, areas, queries, 0, 1.5)
+    offsets = np.interp(numbers, WINDING_NUMBERS, WINDING_OFFSETS).reshape(cells.shape[1:])
+    offsets = fields.resample_field(offsets, [np.arange(size) / cell_size for size in shape])
+    return solid.prediction + np.clip(solid.uncertainty / 2, 0, 1) * offsets
 
 
 def fuse_scan(field: Array, surface: ScanSurface, plane: Plane | None) -> Array:
@@ -52,9 +68,9 @@ def warp_to_scan(field: Array, surface: ScanSurface) -> Array:
     if not is_near.any():
         return field
     points, normals = surface.points[is_near], surface.normals[is_near]
-    slopes = np.einsum("ij,ij->i", sample_gradient(field, points), normals)
+    slopes = np.einsum("ij,ij->i", fields.sample_gradient(field, points), normals)
     displacements = (residuals[is_near] * np.clip(1.5 * slopes, -1, 1))[:, None] * normals
-    warp = extend_values(points, displacements, field.shape, WARP_SIGMA)
+    warp = fields.extend_values(points, displacements, field.shape, WARP_SIGMA)
     band = (np.abs(field) < MAX_WARP + 1) & (np.abs(warp).sum(axis=0) > 0.01)
     warped = field.copy()
     warped[band] = sample_field(field, np.argwhere(band) - warp[:, band].T)
@@ -67,7 +83,8 @@ def impose_oriented_scan(field: Array, surface: ScanSurface) -> Array:
     if not is_used.any():
         return field
     band = mask_voxels_near(surface.points[is_used], field.shape, MAX_CARVING_DEPTH)
-    nearest = find_nearest_seeds(round_to_voxels(surface.points, field.shape), field.shape)[band]
+    seeds = round_to_voxels(surface.points, field.shape)
+    nearest = fields.find_nearest_seeds(seeds, field.shape)[band]
     offsets = (np.argwhere(band) - surface.points[nearest]).astype(np.float32)
     heights = np.einsum("ij,ij->i", offsets, surface.normals.astype(np.float32)[nearest])
     lateral_distances = np.sqrt((np.einsum("ij,ij->i", offsets, offsets) - heights**2).clip(0))

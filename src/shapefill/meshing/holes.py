@@ -4,48 +4,51 @@ Bridges between facing boundaries divide the gaps into small polygons, which are
 result is a closed oriented manifold for any choice of bridges; the choice affects only its shape.
 """
 
-from collections import defaultdict
-from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 from scipy.spatial import KDTree
 
 from shapefill.geometry.arrays import Array, Points
-from shapefill.geometry.triangles import compute_area_normals, label_components, normalize_vectors
-from shapefill.meshing.topology import (
-    compute_edge_keys,
-    compute_vertex_normals,
-    get_half_edge_vertices,
-    pair_half_edges,
-)
+from shapefill.geometry.transforms import build_basis
+from shapefill.geometry.triangles import label_components, normalize_vectors
+from shapefill.meshing import topology
+from shapefill.meshing.topology import compute_edge_keys, get_half_edge_vertices
 
 MAX_BRIDGE_LENGTH = 5.0
-MAX_POLYGON_SIZE = 24  # larger polygons are divided first: the triangulation takes cubic time
-EDGE_WEIGHT = 0.05  # of a squared edge length, relative to area; it avoids slivers
 
 
-def close_boundaries(points: Points, faces: Array) -> tuple[Points, Array]:
-    """Return `points` and `faces` with the vertices and faces appended that close the mesh."""
+class Boundary(NamedTuple):
+    """The boundary loops of a mesh. The last three fields count only its `vertices`."""
+
+    vertices: Array  # (k,) indices into the mesh
+    normals: Points  # (k, 3)
+    successors: Array  # (k,) the next vertex of a hole, which runs against its half-edges
+    edge_keys: Array  # of all edges between two of them
+
+
+def find_boundary(points: Points, faces: Array) -> Boundary:
     starts, ends = get_half_edge_vertices(faces)
-    is_boundary = pair_half_edges(faces)[2] == 1
-    if not is_boundary.any():
-        return points, faces
-    # From here on, indices count boundary vertices. A hole runs against its half-edges.
+    is_boundary = topology.pair_half_edges(faces)[2] == 1
     order = np.argsort(ends[is_boundary])
     vertices = ends[is_boundary][order]
     successors = np.searchsorted(vertices, starts[is_boundary][order])
     indices = np.full(len(points), -1)
     indices[vertices] = np.arange(len(vertices))
-    normals = compute_vertex_normals(points, faces[(indices[faces] >= 0).any(axis=1)])[vertices]
+    border_faces = faces[(indices[faces] >= 0).any(axis=1)]
+    normals = topology.compute_vertex_normals(points, border_faces)[vertices]
     is_chord = (indices[starts] >= 0) & (indices[ends] >= 0)
     edge_keys = np.unique(compute_edge_keys(indices[starts[is_chord]], indices[ends[is_chord]]))
+    return Boundary(vertices, normals, successors, edge_keys)
 
-    components = label_components(starts, ends, len(points))[vertices]
+
+def close_boundaries(points: Points, faces: Array) -> tuple[Points, Array]:
+    """Return `points` and `faces` with the vertices and faces appended that close the mesh."""
+    vertices, normals, successors, _ = boundary = find_boundary(points, faces)
+    components = label_components(*get_half_edge_vertices(faces), len(points))[vertices]
     partners = match_boundaries(points[vertices], normals, successors, components)
-    polygons = trace_polygons(successors, partners)
-    triangles, centers = triangulate_polygons(points[vertices], normals, polygons, edge_keys)
-    vertices = np.r_[vertices, len(points) + np.arange(len(centers))]
-    return np.vstack([points, centers]), np.vstack([faces, vertices[triangles]])
+    points, patch = fill_polygons(points, boundary, trace_polygons(successors, partners))
+    return points, np.vstack([faces, patch])
 
 
 def match_boundaries(
@@ -99,87 +102,38 @@ def trace_polygons(successors: Array, partners: Array) -> list[Array]:
     return polygons
 
 
-def divide_polygon(points: Points, polygon: Array) -> Iterator[Array]:
-    """Yield polygons of at most `MAX_POLYGON_SIZE` vertices, cut at their narrowest chords."""
-    stack = [polygon]
-    while stack:
-        polygon = stack.pop()
-        count = len(polygon)
-        if count <= MAX_POLYGON_SIZE:
-            yield polygon
-            continue
-        ends = np.arange(0, count, 1 + count // 200)
-        separations = np.abs(ends[:, None] - ends)
-        separations = np.minimum(separations, count - separations)
-        lengths = np.linalg.norm(points[polygon[ends], None] - points[polygon[ends]], axis=2)
-        costs = np.where(separations > count // 8, lengths / np.maximum(separations, 1), np.inf)
-        first, last = np.sort(ends[list(np.unravel_index(costs.argmin(), costs.shape))])
-        stack += [polygon[first : last + 1], np.r_[polygon[last:], polygon[: first + 1]]]
+def triangulate_loops(points: Points, loops: list[Array], normal: Array) -> Array:
+    """Return the (m, 3) triangles within `loops` of vertices, as seen from the side `normal`."""
+    from manifold3d import triangulate
+
+    axes = build_basis(normal + 1e-12)[:2].T
+    triangles = triangulate([points[loop] @ axes for loop in loops], allow_convex=False)
+    return np.concatenate(loops)[triangles]
 
 
-def triangulate_polygons(
-    points: Points, normals: Points, polygons: list[Array], edge_keys: Array
-) -> tuple[Array, Points]:
-    """Return (m, 3) triangles that fill `polygons` and repeat no edge, and the vertices they add.
+def fill_polygons(
+    points: Points, boundary: Boundary, polygons: list[Array]
+) -> tuple[Points, Array]:
+    """Return `points` with any new vertices, and the faces that fill `polygons` of `boundary`.
 
-    `edge_keys` are the existing edges. A polygon that would repeat one gets a central vertex.
+    A polygon whose triangles would repeat an edge gets a central vertex.
     """
-    groups = defaultdict(list)
-    for index, polygon in enumerate(polygons):
-        for part in divide_polygon(points, polygon):
-            groups[len(part)].append((index, part))
-    index_groups, triangles = [], []
-    for size, group in groups.items():
-        indices, parts = zip(*group, strict=True)
-        index_groups.append(np.repeat(indices, size - 2))
-        triangles.append(triangulate_minimal_area(points, normals, np.array(parts), edge_keys))
-    polygon_indices, faces = np.concatenate(index_groups), np.concatenate(triangles)
-
-    # An existing edge can take one more face, and only if it is a side of the polygon.
-    keys = compute_edge_keys(*get_half_edge_vertices(faces))
-    _, inverse, counts = np.unique(keys, return_inverse=True, return_counts=True)
-    is_repeated = counts[inverse] + np.isin(keys, edge_keys) > 2
-    failed = np.unique(polygon_indices[is_repeated.reshape(-1, 3).any(axis=1)])
-    fans = [
-        np.c_[polygons[index], np.roll(polygons[index], -1), [center] * len(polygons[index])]
-        for center, index in enumerate(failed, len(points))
-    ]
-    centers = np.reshape([points[polygons[index]].mean(axis=0) for index in failed], (-1, 3))
-    return np.vstack([faces[~np.isin(polygon_indices, failed)], *fans]), centers
+    edge_keys, faces = set(boundary.edge_keys.tolist()), [np.empty((0, 3), int)]
+    corners, centers = points[boundary.vertices], list[Array]()
+    for polygon in polygons:
+        triangles = triangulate_loops(corners, [polygon], compute_loop_normal(corners[polygon]))
+        chords = set(compute_edge_keys(*get_half_edge_vertices(triangles)).tolist())
+        chords -= set(compute_edge_keys(polygon, np.roll(polygon, 1)).tolist())
+        if chords.isdisjoint(edge_keys) and len(chords) == len(polygon) - 3:
+            faces.append(boundary.vertices[triangles])
+            edge_keys |= chords
+        else:
+            loop, center = boundary.vertices[polygon], len(points) + len(centers)
+            faces.append(np.c_[loop, np.roll(loop, -1), np.full_like(loop, center)])
+            centers.append(points[loop].mean(axis=0))
+    return np.vstack([points, *centers]), np.vstack(faces)
 
 
-def triangulate_minimal_area(
-    points: Points, normals: Points, polygons: Array, edge_keys: Array
-) -> Array:
-    """Return (k × (n - 2), 3) triangles for (k, n) `polygons` (Barequet and Sharir 1995).
-
-    A triangle costs more when it opposes the `normals` of its vertices.
-    """
-    count, size = polygons.shape
-    costs = np.zeros((count, size, size))
-    apexes = np.zeros((count, size, size), int)
-    for span in range(2, size):
-        starts = np.arange(size - span)[:, None]
-        middles, ends = starts + np.arange(1, span), starts + span
-        triangles = polygons[:, np.stack(np.broadcast_arrays(starts, middles, ends), axis=-1)]
-        vectors = compute_area_normals(points[triangles])
-        agreements = np.einsum("...i,...i", vectors, normals[triangles].mean(axis=-2))
-        totals = 2 * np.linalg.norm(vectors, axis=-1) - agreements
-        totals += costs[:, starts, middles] + costs[:, middles, ends]
-        first, last = polygons[:, :-span], polygons[:, span:]
-        chord_costs = EDGE_WEIGHT * np.square(points[first] - points[last]).sum(axis=-1)
-        keys = compute_edge_keys(first, last)
-        chord_costs += 1e6 * (edge_keys.take(np.searchsorted(edge_keys, keys), mode="clip") == keys)
-        costs[:, starts[:, 0], ends[:, 0]] = totals.min(axis=-1) + chord_costs
-        apexes[:, starts[:, 0], ends[:, 0]] = totals.argmin(axis=-1) + starts[:, 0] + 1
-
-    rows, faces = [], []
-    row, start, end = np.arange(count), np.zeros(count, int), np.full(count, size - 1)
-    while len(row):
-        apex = apexes[row, start, end]
-        rows.append(row)
-        faces.append(polygons[row[:, None], np.c_[start, apex, end]])
-        row, start, end = np.r_[row, row], np.r_[start, apex], np.r_[apex, end]
-        is_open = end - start > 1
-        row, start, end = row[is_open], start[is_open], end[is_open]
-    return np.concatenate(faces)[np.argsort(np.concatenate(rows), kind="stable")]
+def compute_loop_normal(loop: Points) -> Array:
+    """Return the (3,) normal of a polygon of (n, 3) points, whose length is twice its area."""
+    return np.cross(loop - loop[0], np.roll(loop, -1, axis=0) - loop[0]).sum(axis=0)

@@ -10,9 +10,9 @@ import numpy as np
 from shapefill.completion.solid import SolidEstimate
 from shapefill.geometry.arrays import Array, Points
 from shapefill.geometry.planes import Plane
-from shapefill.geometry.sampling import sample_indices
+from shapefill.geometry.sampling import sample_rows
 from shapefill.geometry.shape import Shape
-from shapefill.geometry.transforms import get_scale, transform_points
+from shapefill.geometry.transforms import get_rotation, get_scale, transform_points
 from shapefill.geometry.triangles import normalize_vectors
 from shapefill.geometry.views import find_sensors
 from shapefill.io.colors import extract_colors
@@ -20,12 +20,14 @@ from shapefill.io.columns import NORMAL_FIELDS
 from shapefill.meshing.attributes import sample_uncertainty, transfer_colors, transfer_texture
 from shapefill.meshing.erosion import erode_solid
 from shapefill.meshing.fitting import extract_smooth_surface, fit_to_cloud, fit_to_mesh
-from shapefill.meshing.refinement import is_detailed
+from shapefill.meshing.refinement import Detail, estimate_detail
 from shapefill.meshing.repair import ScanMesh, is_closed_solid, mask_object_faces, repair_mesh
-from shapefill.meshing.resampling import resample_solid
+from shapefill.meshing.resampling import VoxelSolid, resample_solid
+from shapefill.meshing.topology import label_face_components
 
 # Voxels along the longest side of the prior's grid.
-CLOUD_GRID_SIZE, MESH_GRID_SIZE, DETAILED_CLOUD_GRID_SIZE = 96, 128, 192
+CLOUD_GRID_SIZE, MESH_GRID_SIZE = 96, 128
+MIN_SPACING = 0.24  # voxels; a denser cloud gets a grid that is up to twice as fine
 MAX_CLOUD_POINTS = 1_000_000
 
 
@@ -47,7 +49,11 @@ def copy_closed_mesh(scan: Shape) -> Shape:
 
 
 def build_mesh(
-    solid: SolidEstimate, scan: Shape, is_inlier: Array, support_plane: Plane | None
+    solid: SolidEstimate,
+    scan: Shape,
+    is_inlier: Array,
+    support_plane: Plane | None,
+    up: Array | None = None,
 ) -> Shape:
     """Return a closed, manifold mesh that follows `scan` where it exists and `solid` elsewhere.
 
@@ -62,6 +68,8 @@ def build_mesh(
         (n,) nonzero for the points of `scan` that belong to the object.
     support_plane
         The plane that the object stands on, in the scan's frame. Nothing extends below it.
+    up
+        (3,) in the scan's frame. A vessel that opens this way stays open; by default, +Y or +Z.
 
     Returns
     -------
@@ -73,30 +81,23 @@ def build_mesh(
         return copy_closed_mesh(scan)
     is_inlier = np.asarray(is_inlier, bool)
     points = transform_points(np.linalg.inv(solid.pose), scan.points)
-    scan_mesh = extract_scan_mesh(scan, points, is_inlier, support_plane)
-    indices = np.flatnonzero(is_inlier)
-    indices = indices[sample_indices(len(indices), MAX_CLOUD_POINTS, np.random.default_rng(0))]
-    if scan_mesh:
+    if scan_mesh := extract_scan_mesh(scan, points, is_inlier, support_plane):
         grid = resample_solid(solid, scan_mesh.points, MESH_GRID_SIZE)
     else:
-        grid = resample_solid(solid, points[indices], select_grid_size(solid, points[indices]))
-    to_scan = solid.pose @ grid.affine
-    voxel_size = float(get_scale(to_scan))
-    plane = support_plane and Plane(
-        support_plane.normal @ to_scan[:3, :3] / voxel_size,
-        -float(support_plane.compute_heights(to_scan[:3, 3])) / voxel_size,
-    )
-
-    to_grid = np.linalg.inv(grid.affine)
+        indices = sample_rows(np.flatnonzero(is_inlier), MAX_CLOUD_POINTS)
+        has_sensor = scan.sensor is not None or bool(scan.views)
+        grid, detail = resample_for_cloud(solid, points[indices], has_sensor)
+    to_scan, to_grid = solid.pose @ grid.affine, np.linalg.inv(grid.affine)
+    voxel_size, rotation = float(get_scale(to_scan)), get_rotation(to_scan)
+    plane = support_plane and support_plane.transform(np.linalg.inv(to_scan))
     if scan_mesh:
         scan_mesh = replace(scan_mesh, points=transform_points(to_grid, scan_mesh.points))
-        mesh = fit_to_mesh(grid, scan_mesh, np.asarray(scan.faces), plane)
+        ups = (np.eye(3)[1:] if up is None else up[None]) @ rotation
+        mesh = fit_to_mesh(grid, scan_mesh, np.asarray(scan.faces), plane, ups)
     else:
-        outward = get_outward_directions(scan, indices) @ to_scan[:3, :3] / voxel_size
+        outward = get_outward_directions(scan, indices) @ rotation
         cloud = transform_points(to_grid, points[indices])
-        mesh = fit_to_cloud(
-            grid, cloud, outward, scan.sensor is not None or bool(scan.views), plane
-        )
+        mesh = fit_to_cloud(grid, cloud, outward, has_sensor, plane, detail)
         mesh = replace(mesh, sources=indices[mesh.sources])
 
     predicted = sample_uncertainty(solid, transform_points(grid.affine, mesh.points))
@@ -108,7 +109,10 @@ def build_mesh(
         **transfer_colors(scan, mesh.sources, mesh.faces, mesh.is_observed),
     }
     points = transform_points(to_scan, mesh.points)
+    is_filled = ~mesh.is_observed[mesh.faces] if mesh.corners is None else mesh.corners < 0
+    count = len(np.unique(label_face_components(mesh.faces[is_filled.all(axis=1)])))
     shape = Shape(points, mesh.faces, fields, space=scan.space, crs=scan.crs)
+    shape = replace(shape, filled_hole_count=count)
     if scan.texture and mesh.corners is not None and (colors := extract_colors(shape)) is not None:
         face_colors = colors[mesh.faces, :3].mean(axis=1)
         return replace(shape, texture=transfer_texture(scan.texture, mesh.corners, face_colors))
@@ -126,10 +130,15 @@ def extract_scan_mesh(
     return mesh if mesh and len(mesh.faces) else None
 
 
-def select_grid_size(solid: SolidEstimate, cloud: Points) -> int:
-    """Return the grid size that suits the density and noise of a `cloud` in the prior's frame."""
-    spacing = solid.sdf.spacing * max(solid.sdf.values.shape) / CLOUD_GRID_SIZE
-    return DETAILED_CLOUD_GRID_SIZE if is_detailed(cloud / spacing) else CLOUD_GRID_SIZE
+def resample_for_cloud(
+    solid: SolidEstimate, cloud: Points, has_sensor: bool
+) -> tuple[VoxelSolid, Detail]:
+    """Return `solid` on the grid that suits a `cloud` in the prior's frame, and its detail."""
+    voxel_size = solid.sdf.spacing * max(solid.sdf.values.shape) / CLOUD_GRID_SIZE
+    spacing, gain = (1, 0) if solid.noise and has_sensor else estimate_detail(cloud / voxel_size)
+    zoom = float(np.clip(gain * MIN_SPACING / (spacing + 1e-9), 1, 2))
+    solid = replace(solid, noise=(1 - gain) * solid.noise)
+    return resample_solid(solid, cloud, round(zoom * CLOUD_GRID_SIZE)), Detail(zoom * spacing, gain)
 
 
 def get_outward_directions(scan: Shape, indices: Array) -> Points:

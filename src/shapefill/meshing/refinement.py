@@ -1,108 +1,120 @@
-"""Detail beyond the grid's resolution, from a dense cloud. Points and lengths are in voxels."""
+"""Detail beyond the grid's resolution, from a dense cloud. Points and lengths are in voxels.
+
+The mesh is subdivided to the cloud's spacing and fitted to it by least squares. Points that are
+held out of the fit choose its penalty on curvature.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array, eye_array
+from scipy.sparse.linalg import LinearOperator, cg
 from scipy.spatial import KDTree
 
 from shapefill.geometry.arrays import Array, Points
-from shapefill.meshing.scan_surface import average_by_voxel, fit_planes
-from shapefill.meshing.topology import (
-    build_averaging_matrix,
-    compute_edge_keys,
-    compute_vertex_normals,
-    get_half_edge_vertices,
-)
+from shapefill.geometry.sampling import compute_voxel_keys
+from shapefill.geometry.triangles import normalize_vectors
+from shapefill.meshing import topology
+from shapefill.meshing.scan_surface import fit_planes
 
-CELL_SIZES = (1.0, 0.5, 0.25, 0.125)
-MIN_POINTS_PER_CELL = 3  # a finer level would have more cells than points
-MAX_ROUGHNESS = 0.07  # a cloud that is rougher at some cell size is noise at that size
+PENALTIES = (4, 1.5, 0.4)
+MAX_ERROR_RATIO = 1.1  # of squared held-out errors that count as equal
 MAX_DISPLACEMENT = 0.9  # less than half the least thickness, so that sheets keep their sides
-NEIGHBOR_COUNT = 6
-MIN_DETAILED_POINTS = 100_000
+POINTS_PER_VERTEX = 6  # further points add little to a fit
+STANDARD_ERRORS = (0.02, 0.032)
+"""The noise over the root of the points per voxel, between which detail fades out.
+
+Beyond is a depth camera, whose noise is smooth, so that held-out points would confirm it.
+"""
 
 
-def split_edges(points: Points, faces: Array, is_split: Array) -> tuple[Points, Array]:
-    """Bisect the edges with a True in `is_split`, which has one entry for each half-edge."""
-    starts, ends = get_half_edge_vertices(faces)
-    keys, indices = np.unique(compute_edge_keys(starts, ends)[is_split], return_inverse=True)
-    midpoints = np.full(faces.shape, -1)
-    midpoints.flat[is_split] = len(points) + indices
-    is_split = midpoints >= 0
-    counts = is_split.sum(axis=1)
-    # Rotate each face so that its first edge is split and, unless all are, its last is not.
-    rotations = np.argmax(is_split & ~np.roll(is_split, 1, axis=1), axis=1)
-    columns = (rotations[:, None] + np.arange(3)) % 3
-    vertices = np.hstack([np.take_along_axis(part, columns, 1) for part in (faces, midpoints)])
-    patterns = (
-        [[0, 1, 2]],
-        [[0, 3, 2], [3, 1, 2]],
-        [[0, 3, 2], [3, 4, 2], [3, 1, 4]],
-        [[0, 3, 5], [3, 1, 4], [5, 4, 2], [3, 4, 5]],
-    )
-    parts = [vertices[counts == n][:, pattern].reshape(-1, 3) for n, pattern in enumerate(patterns)]
-    centers = (points[keys >> 32] + points[keys & 0xFFFFFFFF]) / 2
-    return np.vstack([points, centers]), np.vstack(parts)
+class Detail(NamedTuple):
+    spacing: float  # between a cloud's points
+    gain: float  # the weight, from 0 to 1, of its features that are narrower than a few voxels
 
 
-def estimate_roughness(tree: KDTree) -> float:
-    """Return the median ratio of thickness to width of the neighborhoods of the tree's points."""
-    neighbors = tree.query(tree.data[:: 1 + tree.n // 500], range(1, min(tree.n, 10) + 1))[1]
-    deviations = fit_planes(tree.data[neighbors], np.ones(neighbors.shape))[2] + 1e-9
-    return float(np.median(deviations[:, 0] / deviations[:, 1]))
+def estimate_detail(cloud: Points) -> Detail:
+    """Return the detail that the density and the noise of `cloud`, in random order, support."""
+    tree = KDTree(cloud, balanced_tree=False, compact_nodes=False)
+    distances, neighbors = tree.query(cloud[:500], range(1, min(len(cloud), 16) + 1))
+    spacing = float(np.median(distances[:, -1]) * np.sqrt(np.pi / neighbors.shape[1]))
+    noise = np.median(fit_planes(cloud[neighbors], np.ones(neighbors.shape))[2][:, 0])
+    noise = noise.clip(0.025)  # a sparse cloud has no fine detail, however exact it is
+    return Detail(spacing, float(np.interp(noise * spacing, STANDARD_ERRORS, (1, 0))))
 
 
-def project_vertices(
-    points: Points, faces: Array, tree: KDTree, cell_size: float
+def locate_points(points: Points, faces: Array, cloud: Points) -> csr_array:
+    """Return the matrix that interpolates vertex values at the projections of `cloud`."""
+    import igl
+
+    centers = sum(points[column] for column in faces.T) / 3
+    tree = KDTree(centers, balanced_tree=False, compact_nodes=False)
+    corners = faces[tree.query(cloud, eps=0.5, workers=-1)[1]]
+    weights = igl.barycentric_coordinates(cloud, *(points[column] for column in corners.T))
+    weights = np.nan_to_num(weights, nan=1).clip(-0.3, 1.6)
+    weights /= weights.sum(axis=1, keepdims=True)
+    indices = corners.astype(np.int32).ravel(), np.arange(0, corners.size + 1, 3, dtype=np.int32)
+    return csr_array((weights.ravel(), *indices), (len(cloud), len(points)), np.float32)
+
+
+def fit_vertices(
+    points: Points, faces: Array, cloud: Points, penalties: tuple[float, ...], gain: float
 ) -> tuple[Points, Array]:
-    """Move vertices along their normals onto the cloud in `tree`. Also returns which ones moved."""
-    search_radius = MAX_DISPLACEMENT + 2 * cell_size
-    distances, neighbors = tree.query(points, NEIGHBOR_COUNT, distance_upper_bound=search_radius)
-    near = np.flatnonzero(np.isfinite(distances[:, 0]))
-    squares = distances[near] ** 2
-    weights = np.exp((squares[:, :1] - squares) / cell_size**2)
-    centers = np.einsum("nk,nki->ni", weights, tree.data[neighbors[near] % tree.n])
-    offsets = centers / weights.sum(axis=1, keepdims=True) - points[near]
-    normals = compute_vertex_normals(points, faces)
-    averaging = build_averaging_matrix(faces, len(points))
-    normals = (averaging @ (averaging @ normals))[near]  # smooth directions do not cross
-    heights = np.einsum("ij,ij->i", offsets, normals)
-    lateral_distances = np.linalg.norm(offsets - heights[:, None] * normals, axis=1)
-    strengths = np.clip(2 - lateral_distances / cell_size, 0, 1)
-    strengths *= np.clip(4 * (1 - np.abs(heights) / MAX_DISPLACEMENT), 0, 1)
-    projected, is_projected = points.copy(), np.zeros(len(points), bool)
-    projected[near] += (strengths * heights)[:, None] * normals
-    is_projected[near] = strengths > 0
-    return projected, is_projected
+    """Return the vertices, moved by `gain` of the way to `cloud`, and True for those near it.
 
+    The fit takes the last of the descending `penalties` that predicts held-out points about as
+    well as any.
+    """
+    cloud = cloud[np.argsort(compute_voxel_keys(cloud, 2.0), kind="stable")]  # for the CPU's cache
+    averaging = topology.build_averaging_matrix(faces, len(points))
+    normals = topology.compute_vertex_normals(points, faces)
+    normals = normalize_vectors(averaging @ (averaging @ normals))  # smooth directions do not cross
+    basis = locate_points(points, faces, cloud)
+    offsets = cloud - basis @ points
+    heights = np.vecdot(offsets, basis @ normals).astype(np.float32)
+    weights = np.clip(4 - 4 * np.linalg.norm(offsets, axis=1) / MAX_DISPLACEMENT, 0, 1, dtype="f4")
+    is_scanned = basis.T @ weights > 0.1
+    free = np.flatnonzero(averaging @ is_scanned + is_scanned)
+    laplacian = (averaging - eye_array(len(points)))[free]
+    curvatures = np.vecdot(laplacian @ points, normals[free]).astype(np.float32)
+    basis, laplacian = basis[:, free], laplacian[:, free].astype(np.float32)
 
-def is_detailed(cloud: Points) -> bool:
-    """Return whether `cloud`, in random order, is dense and has no noise at half a voxel."""
-    if len(cloud) < MIN_DETAILED_POINTS:
-        return False
-    cells = average_by_voxel(cloud[: 3 * MIN_DETAILED_POINTS], 0.5)
-    return estimate_roughness(KDTree(cells, balanced_tree=False)) < MAX_ROUGHNESS
+    def solve(weights: Array, penalty: float, start: Array) -> Array:
+        def multiply(x: Array) -> Array:
+            return (weights * (basis @ x)) @ basis + penalty * (laplacian @ x) @ laplacian
 
+        target = (weights * heights) @ basis - penalty * curvatures @ laplacian
+        matrix = LinearOperator(laplacian.shape, multiply, dtype=np.float32)
+        return cg(matrix, target, start, maxiter=12)[0]
 
-def build_levels(cloud: Points) -> list[tuple[float, KDTree]]:
-    """Return cell sizes and the thinned clouds, down to the finest level that is not noise."""
-    levels = []
-    for cell_size in CELL_SIZES:
-        cells = average_by_voxel(cloud, cell_size)
-        levels.append((cell_size, KDTree(cells, balanced_tree=False)))
-        if len(cloud) < MIN_POINTS_PER_CELL * len(cells):
+    held_out_weights = weights * (np.arange(len(cloud)) % 6 == 0)
+    shifts, best_penalty, min_error = np.zeros(len(free), np.float32), penalties[0], np.inf
+    for penalty in penalties:
+        candidate = solve(weights - held_out_weights, penalty, shifts)
+        error = (heights - basis @ candidate) ** 2 @ held_out_weights
+        if error > MAX_ERROR_RATIO * min_error:
             break
-    while levels and estimate_roughness(levels[-1][1]) > MAX_ROUGHNESS:
-        levels.pop()
-    return levels
+        shifts, best_penalty, min_error = candidate, penalty, min(error, min_error)
+    # Large residuals mark edges and creases, which need more weight against the penalty.
+    residuals = np.abs(heights - basis @ shifts)
+    weights *= np.clip(residuals / (1.5 * residuals.mean() + 1e-9), 1, 3)
+    points = points.copy()
+    points[free] += gain * solve(weights, best_penalty, shifts)[:, None] * normals[free]
+    return points, is_scanned
 
 
-def refine_to_cloud(points: Points, faces: Array, cloud: Points) -> tuple[Points, Array]:
-    """Subdivide a closed mesh and project it onto `cloud`, as far as density and noise allow."""
-    is_scanned = np.zeros(len(points), bool)
-    for cell_size, tree in build_levels(cloud):
-        starts, ends = get_half_edge_vertices(faces)
-        is_split = is_scanned[starts] & is_scanned[ends]
-        if is_split.any():
-            is_split &= np.linalg.norm(points[starts] - points[ends], axis=1) > 1.3 * cell_size
-            points, faces = split_edges(points, faces, is_split)
-        points, is_scanned = project_vertices(points, faces, tree, cell_size)
-    return points, faces
+def refine_to_cloud(
+    points: Points, faces: Array, cloud: Points, detail: Detail
+) -> tuple[Points, Array]:
+    """Return a closed mesh with the `detail` of `cloud`, which is in random order."""
+    for edge_length in (0.5, 0.25):
+        if edge_length < 1.2 * detail.spacing:
+            break
+        sample = cloud[: POINTS_PER_VERTEX * len(points) // 2]
+        points, is_scanned = fit_vertices(points, faces, sample, PENALTIES[1:2], detail.gain)
+        starts, ends = topology.get_half_edge_vertices(faces)
+        is_long = np.linalg.norm(points[starts] - points[ends], axis=1) > 1.3 * edge_length
+        is_long &= is_scanned[starts] & is_scanned[ends]
+        points, faces = topology.split_edges(points, faces, is_long)
+    sample = cloud[: POINTS_PER_VERTEX * len(points)]
+    return fit_vertices(points, faces, sample, PENALTIES, detail.gain)[0], faces

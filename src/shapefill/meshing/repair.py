@@ -10,12 +10,8 @@ from shapefill.geometry.planes import Plane
 from shapefill.geometry.sampling import compute_voxel_keys
 from shapefill.geometry.shape import Shape
 from shapefill.geometry.triangles import compute_area_normals, normalize_vectors
-from shapefill.meshing.topology import (
-    compute_edge_keys,
-    label_sides,
-    pair_half_edges,
-    split_nonmanifold_vertices,
-)
+from shapefill.io.faces import find_unique_rows
+from shapefill.meshing.topology import label_sides, pair_half_edges, split_nonmanifold_vertices
 
 WELD_TOLERANCE = 1e-6  # of the diagonal
 CONTACT_FRACTION = 0.03  # of the diagonal: the height up to which a vertex may count as floor
@@ -29,7 +25,12 @@ class ScanMesh:
 
     points: Points  # (n, 3)
     faces: Array  # (m, 3)
-    corners: Array  # (m, 3) indices into the scan's flattened faces, for colors and UVs
+    corners: Array  # (m, 3) indices into the scan's flattened faces, or -1 for generated faces
+
+
+def append_corners(points: Points, faces: Array, corners: Array) -> ScanMesh:
+    """Return a mesh whose `faces` beyond those of `corners` are generated."""
+    return ScanMesh(points, faces, np.vstack([corners, np.full_like(faces[len(corners) :], -1)]))
 
 
 def weld_vertices(points: Points, faces: Array) -> Array:
@@ -53,21 +54,17 @@ def is_closed_solid(scan: Shape) -> bool:
     if scan.faces is None or len(scan.faces) < 4:
         return False
     faces = weld_vertices(scan.points, scan.faces)
-    faces = faces[mask_proper_faces(faces)]
-    first, second, face_counts = pair_half_edges(faces)
-    if (face_counts != 2).any() or (faces.flat[first] == faces.flat[second]).any():
+    if not is_closed_manifold(faces := faces[mask_proper_faces(faces)]):
         return False
     points = scan.points.astype(float) - scan.points[0]
     volume = np.vdot(compute_area_normals(points[faces]), points[faces[:, 0]]) / 3
     return bool(volume > 1e-9 * compute_diagonal(points) ** 3)
 
 
-def find_distinct_faces(faces: Array) -> Array:
-    """Return the sorted indices of the proper faces, without repetitions in either orientation."""
-    ordered = np.sort(faces, axis=1)
-    edges = np.unique(compute_edge_keys(ordered[:, 0], ordered[:, 1]), return_inverse=True)[1]
-    indices = np.sort(np.unique((edges << 32) + ordered[:, 2], return_index=True)[1])
-    return indices[mask_proper_faces(faces[indices])]
+def is_closed_manifold(faces: Array) -> bool:
+    """Return whether every edge has two faces, which are oriented consistently."""
+    first, second, face_counts = pair_half_edges(faces)
+    return bool((face_counts == 2).all() and (faces.flat[first] != faces.flat[second]).all())
 
 
 def mask_flipped_faces(points: Points, faces: Array) -> Array:
@@ -108,7 +105,8 @@ def repair_mesh(points: Points, faces: Array, indices: Array) -> ScanMesh:
     non-manifold edges are removed.
     """
     faces = weld_vertices(points, faces[indices])
-    distinct = find_distinct_faces(faces)
+    distinct = find_unique_rows(np.sort(faces, axis=1))[0]
+    distinct = distinct[mask_proper_faces(faces[distinct])]
     faces, corners = faces[distinct], 3 * indices[distinct, None] + np.arange(3)
     is_flipped = mask_flipped_faces(points, faces)
     faces[is_flipped], corners[is_flipped] = faces[is_flipped, ::-1], corners[is_flipped, ::-1]

@@ -9,7 +9,7 @@ from shapefill.geometry.distances import compute_diagonal, find_approximate_near
 from shapefill.geometry.shape import Shape
 
 
-def simplify_mesh(mesh: Shape, max_faces: int) -> Shape:
+def simplify_mesh(mesh: Shape, max_faces: int | None) -> Shape:
     """Return the closed, manifold `mesh` with at most `max_faces` faces and the same topology.
 
     Edges collapse by quadric error (Garland and Heckbert 1997), unless faces would intersect.
@@ -17,7 +17,7 @@ def simplify_mesh(mesh: Shape, max_faces: int) -> Shape:
     """
     import igl
 
-    if mesh.faces is None or len(mesh.faces) <= max_faces:
+    if max_faces is None or mesh.faces is None or len(mesh.faces) <= max_faces:
         return mesh
     center, scale = mesh.points.mean(axis=0, dtype=float), compute_diagonal(mesh.points)
     points, faces, *_ = igl.qslim(
@@ -28,4 +28,11 @@ def simplify_mesh(mesh: Shape, max_faces: int) -> Shape:
     points = np.ascontiguousarray(points * scale + center)
     nearest = find_approximate_nearest(points, mesh.points)[1]
     fields = {name: values[nearest] for name, values in mesh.fields.items()}
-    return replace(mesh, points=points, faces=faces.copy("C"), fields=fields, texture=None)
+    if texture := mesh.texture:  # each face extends the mapping of the old face at its center
+        old_corners, corners = np.array(mesh.points[mesh.faces], float), points[faces]
+        nearest = find_approximate_nearest(corners.mean(axis=1), old_corners.mean(axis=1))[1]
+        origins = old_corners[nearest, :1]
+        weights = (corners - origins) @ np.linalg.pinv(old_corners[nearest] - origins)
+        uv = texture.uv[nearest]
+        texture = replace(texture, uv=uv[:, :1] + weights @ (uv - uv[:, :1]))
+    return replace(mesh, points=points, faces=faces.copy("C"), fields=fields, texture=texture)

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.sparse import coo_array, csr_array
 
 from shapefill.geometry.arrays import Array, Points
-from shapefill.geometry.triangles import compute_area_normals, label_components, normalize_vectors
+from shapefill.geometry.triangles import label_components
 
 SPLIT_OFFSET = 0.03  # the fraction by which a split vertex moves towards its faces' centroid
 
@@ -54,13 +54,17 @@ def sum_by_index(indices: Array, values: Array, count: int = 0) -> Array:
 
 def compute_vertex_normals(points: Points, faces: Array) -> Points:
     """Return (n, 3) unit normals, weighted by area."""
-    vectors = compute_area_normals(points[faces])
-    return normalize_vectors(np.sum([sum_by_index(c, vectors, len(points)) for c in faces.T], 0))
+    import igl
+
+    weighting = igl.PER_VERTEX_NORMALS_WEIGHTING_TYPE_AREA
+    return np.nan_to_num(
+        igl.per_vertex_normals(np.array(points, float), np.array(faces, "i8"), weighting)
+    )
 
 
 def build_averaging_matrix(faces: Array, vertex_count: int) -> csr_array:
     """Return the matrix that averages the neighbors of each vertex of a closed mesh."""
-    starts, ends = get_half_edge_vertices(faces)
+    starts, ends = get_half_edge_vertices(faces.astype(np.int32))
     weights = 1 / np.bincount(starts)[starts]
     return coo_array((weights, (starts, ends)), shape=(vertex_count,) * 2).tocsr()
 
@@ -83,3 +87,26 @@ def split_nonmanifold_vertices(points: Points, faces: Array) -> tuple[Points, Ar
     weights = SPLIT_OFFSET / np.bincount(fans[corners])[fans[corners]]
     np.add.at(split_points, fans[corners], weights[:, None] * offsets)
     return split_points, fans.reshape(-1, 3).astype(np.int64)
+
+
+def split_edges(points: Points, faces: Array, is_split: Array) -> tuple[Points, Array]:
+    """Bisect the edges with a True in `is_split`, which has one entry for each half-edge."""
+    starts, ends = get_half_edge_vertices(faces)
+    keys, indices = np.unique(compute_edge_keys(starts, ends)[is_split], return_inverse=True)
+    midpoints = np.full(faces.shape, -1)
+    midpoints.flat[is_split] = len(points) + indices
+    is_split = midpoints >= 0
+    counts = is_split.sum(axis=1)
+    # Rotate each face so that its first edge is split and, unless all are, its last is not.
+    rotations = np.argmax(is_split & ~np.roll(is_split, 1, axis=1), axis=1)
+    columns = (rotations[:, None] + np.arange(3)) % 3
+    vertices = np.hstack([np.take_along_axis(part, columns, 1) for part in (faces, midpoints)])
+    patterns = (
+        [[0, 1, 2]],
+        [[0, 3, 2], [3, 1, 2]],
+        [[0, 3, 2], [3, 4, 2], [3, 1, 4]],
+        [[0, 3, 5], [3, 1, 4], [5, 4, 2], [3, 4, 5]],
+    )
+    parts = [vertices[counts == n][:, pattern].reshape(-1, 3) for n, pattern in enumerate(patterns)]
+    centers = (points[keys >> 32] + points[keys & 0xFFFFFFFF]) / 2
+    return np.vstack([points, centers]), np.vstack(parts)

@@ -30,7 +30,7 @@ def complete(scan: Any, prior: Prior | str | Path | None = None, **keywords: Any
         scan's category, if that is recognized, and otherwise `general`.
     **keywords
         The fields of `Options`: `method`, `pose`, `up`, `sensor`, `size`, `parts`, `points`,
-        `samples`, `label`, `force`, `seed`, `device` and `progress`.
+        `max_faces`, `samples`, `label`, `force`, `seed`, `device` and `progress`.
 
     Raises
     ------

@@ -18,7 +18,9 @@ from shapefill.geometry.sampling import downsample_by_voxel, sample_surface
 from shapefill.geometry.shape import Shape
 from shapefill.geometry.transforms import get_scale, transform_points
 from shapefill.io.columns import NORMAL_FIELDS
+from shapefill.meshing.checks import compute_checks
 from shapefill.meshing.pipeline import build_mesh
+from shapefill.meshing.simplification import simplify_mesh
 from shapefill.priors.registry import get_general_backend
 from shapefill.progress import ignore_progress
 
@@ -30,12 +32,13 @@ def build_object_mesh(completion: Completion, scan: PreprocessedScan) -> Shape:
     """Return the closed mesh of `completion`, from whichever representation it has."""
     if completion.solid is None and completion.surface_points is None:
         assert completion.shape
-        return completion.shape
+        return simplify_mesh(completion.shape, scan.options.max_faces)
     measured = replace(scan.shape, sensor=get_sensor(scan.shape, scan.options))
     solid = completion.solid or predict_interior(completion, scan)
     is_inlier = scan.segmentation.mask_inliers(measured.points)
-    mesh = build_mesh(solid, measured, is_inlier, scan.support_plane)
-    return mesh if completion.solid else transfer_uncertainty(completion, mesh)
+    mesh = build_mesh(solid, measured, is_inlier, scan.support_plane, scan.options.up_vector)
+    mesh = mesh if completion.solid else transfer_uncertainty(completion, mesh)
+    return simplify_mesh(mesh, scan.options.max_faces)
 
 
 def build_result(
@@ -49,7 +52,7 @@ def build_result(
     create_mesh: Callable[[], Shape] | None = None
     is_object = completion.solid is not None or completion.surface_points is not None
     if not is_object:
-        shape = mesh or shape
+        shape = mesh or build_object_mesh(completion, scan)
     elif mesh or completion.solid:
         mesh = mesh or build_object_mesh(completion, scan)
         shape = partial(sample_cloud, mesh, completion.pose, detach_scan(scan))
@@ -75,6 +78,7 @@ def build_result(
         length_unit=completion.length_unit,
         compute_measurements=completion.compute_measurements,
         compute_landmarks=completion.compute_landmarks,
+        compute_checks=compute_checks,
     )
 
 

@@ -32,6 +32,14 @@ def validate_options(options: Options, prior: Prior | None) -> None:
         raise InputError(f"prior {prior.name!r} {conflict}")
 
 
+def describe_terms(name: str) -> list[str]:
+    """Return a note for a shipped prior that was selected, if it forbids commercial use."""
+    is_shipped = name in registry.list_shipped_priors()
+    terms = registry.get_shipped_prior(name).card["terms"] if is_shipped else ""
+    note = f"prior {name!r} was selected. {terms} `prior='general'` allows commercial use"
+    return [note] * terms.lower().startswith("non-commercial")
+
+
 def select_prior(scan: PreprocessedScan, requested: Prior | None) -> Prior:
     """Return `requested`, or the shipped prior that recognizes `scan`, or the general prior.
 

@@ -4,22 +4,17 @@ import base64
 import json
 from html import escape
 from importlib.resources import files
+from io import BytesIO
 from string import Template
 from typing import Any
 
 import numpy as np
 from matplotlib.colors import to_hex
+from PIL import Image
 
 from shapefill.geometry.arrays import Array
-from shapefill.report.view import (
-    CLUTTER_COLOR,
-    MEASUREMENTS_CAPTION,
-    SCAN_COLOR,
-    UNCERTAINTY_COLORMAP,
-    Layer,
-    ReportView,
-    get_label_colors,
-)
+from shapefill.report import view as contents
+from shapefill.report.view import Layer, ReportView
 
 INT16_MAX = 2**15 - 1
 
@@ -42,13 +37,15 @@ def render_page(view: ReportView, title: str) -> bytes:
         notes=notes and f"<h2>Notes</h2><ul>{notes}</ul>",
         labels="".join(format_legend_entry(*item) for item in view.part_names.items()),
         pose="" if view.pose is None else format_pose(view.pose),
-        colormap=", ".join(map(to_hex, UNCERTAINTY_COLORMAP(np.linspace(0, 1, 9)))),
+        colormap=", ".join(map(to_hex, contents.UNCERTAINTY_COLORMAP(np.linspace(0, 1, 9)))),
         max_uncertainty=f"{view.max_uncertainty:g}",
         unit=view.unit,
         measurements=format_measurement_table(view.measurements),
         disclaimer=view.disclaimer and f"<p><strong>{view.disclaimer}</strong></p>",
-        scan_color=to_hex(SCAN_COLOR),
-        clutter_color=to_hex(CLUTTER_COLOR),
+        scan_color=to_hex(contents.SCAN_COLOR),
+        clutter_color=to_hex(contents.CLUTTER_COLOR),
+        generated_color=to_hex(contents.SOURCE_COLORS[0]),
+        scanned_color=to_hex(contents.SOURCE_COLORS[1]),
         data=json.dumps(data),  # numbers and base64 only: none of the user's text
         license=read_asset("three/LICENSE"),
         three=read_asset("three/three.min.js"),
@@ -62,7 +59,7 @@ def read_asset(name: str) -> str:
 
 
 def format_legend_entry(label: int, name: str) -> str:
-    color = to_hex(tuple(get_label_colors(np.array(label))))
+    color = to_hex(tuple(contents.get_label_colors(np.array(label))))
     return f'<div><span class="swatch" style="background: {color}"></span>{escape(name)}</div>'
 
 
@@ -72,7 +69,7 @@ def format_measurement_table(rows: list[list[str]]) -> str:
         f"<tr>{''.join(f'<{tag}>{escape(cell)}</{tag}>' for cell in row)}</tr>"
         for row, tag in zip(rows, ["th", *["td"] * len(rows)], strict=False)
     )
-    caption = f'<p class="caption">{MEASUREMENTS_CAPTION}.</p>'
+    caption = f'<p class="caption">{contents.MEASUREMENTS_CAPTION}.</p>'
     return body and f'<h2>Measurements</h2><table id="measurements">{body}</table>{caption}'
 
 
@@ -85,13 +82,18 @@ def format_pose(pose: Array) -> str:
 def encode_layer(layer: Layer) -> dict[str, Any]:
     """Return `layer` as JSON values, with its coordinates quantized to 16 bits."""
     step = float(np.abs(layer.points).max(initial=1) / INT16_MAX)
-    return {
+    values = {
         "points": encode_integers(layer.points / step, "<i2"),
         "quantizationStep": step,
         "faces": None if layer.faces is None else encode_integers(layer.faces, "<u4"),
         "colors": {mode: encode_integers(rgb * 255, "u1") for mode, rgb in layer.colors.items()},
         "pointRadius": layer.point_radius,
     }
+    if layer.texture:
+        Image.fromarray(layer.texture.image).save(jpeg := BytesIO(), "JPEG", quality=90)
+        values["uv"] = base64.b64encode(layer.texture.uv.astype("<f4").tobytes()).decode()
+        values["image"] = base64.b64encode(jpeg.getvalue()).decode()
+    return values
 
 
 def encode_integers(values: Array, dtype: str) -> str:

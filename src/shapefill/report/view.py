@@ -8,10 +8,12 @@ from matplotlib.colors import ListedColormap
 from scipy.spatial import KDTree
 
 from shapefill.completion.result import Result
+from shapefill.geometry import transforms
 from shapefill.geometry.arrays import Array, Points
 from shapefill.geometry.sampling import sample_indices
-from shapefill.geometry.shape import Shape
+from shapefill.geometry.shape import Shape, Texture
 from shapefill.geometry.transforms import compute_unit_frame, transform_points
+from shapefill.io.colors import extract_colors
 
 MAX_LAYER_POINTS = 60_000
 MEASUREMENTS_CAPTION = "Predicted measurements, with 90% intervals"
@@ -21,6 +23,7 @@ MEDICAL_DISCLAIMER = "shapefill is not a medical device. Do not use it for diagn
 MILLIMETERS_PER_UNIT = {"mm": 1, "cm": 10, "m": 1000}
 SCAN_COLOR = (0.42, 0.48, 0.56)
 CLUTTER_COLOR = (0.86, 0.83, 0.76)
+SOURCE_COLORS = np.array([(0.95, 0.62, 0.25), (0.72, 0.76, 0.82)])  # generated, and scanned
 # Plasma's blue end is omitted, because it resembles SCAN_COLOR.
 UNCERTAINTY_COLORMAP = ListedColormap(colormaps["plasma_r"](np.linspace(0.06, 0.8, 256)))
 
@@ -33,6 +36,7 @@ class Layer:
     faces: Array | None
     colors: dict[str, Array]  # (n, 3) in [0, 1] for each color mode; the first is the default
     point_radius: float  # of the spheres that a cloud is drawn with
+    texture: Texture | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,17 +57,24 @@ class ReportView:
     disclaimer: str = ""
 
 
-def build_report_view(result: Result, as_mesh: bool = False) -> ReportView:
-    """Return the view of `result`. With `as_mesh`, it shows closed meshes in place of clouds."""
+def build_report_view(result: Result, as_mesh: bool = False, up: Array | None = None) -> ReportView:
+    """Return the view of `result`. With `as_mesh`, it shows closed meshes in place of clouds.
+
+    The (3,) `up` of the scan's format applies unless a floor or a category says what is up.
+    """
     shapes = [member.get_shape(as_mesh) for member in (result, *result.samples)]
     is_inlier = result.inlier
     scan_points = result.scan.points
     if not is_inlier.all():
         scan_points = result.points[result.observed & is_inlier]
     framed_points = [crop_to_percentiles(result.points[is_inlier]), result.points[~result.observed]]
-    to_view = compute_view_frame(np.concatenate(framed_points), np.linalg.inv(result.pose))
+    upright = np.linalg.inv(result.pose)
+    if up is not None and result.solid and not result.scan.support_plane:
+        upright = transforms.build_similarity(transforms.build_basis(up))
+    to_view = compute_view_frame(np.concatenate(framed_points), upright)
     max_uncertainty = compute_max_uncertainty(shapes[0])
     scan = build_scan_layer(scan_points, to_view, is_over_mesh=shapes[0].faces is not None)
+    statistics = format_statistics(result, shapes[0], int((~is_inlier).sum()))
     return ReportView(
         scan,
         build_clutter_layer(result.points[~is_inlier], to_view),
@@ -73,7 +84,7 @@ def build_report_view(result: Result, as_mesh: bool = False) -> ReportView:
         ],
         max_uncertainty,
         select_view_direction(scan.points),
-        format_statistics(result, shapes[0], int((~is_inlier).sum())),
+        statistics | format_inspection(result, as_mesh),
         result.notes,
         result.part_names,
         result.pose,
@@ -120,8 +131,12 @@ def build_completion_layer(
     colors = {"uncertainty": UNCERTAINTY_COLORMAP(relative_uncertainty)[:, :3]}
     if has_parts:
         colors["label"] = get_label_colors(shape.fields["label"][indices])
+    if shape.faces is not None:
+        colors["source"] = SOURCE_COLORS[shape.fields["observed"].astype(int)]
+        if (own_colors := extract_colors(shape)) is not None:
+            colors["appearance"] = own_colors[:, :3] / 255
     points = transform_points(to_view, shape.points[indices])
-    return Layer(points, shape.faces, colors, estimate_point_radius(points))
+    return Layer(points, shape.faces, colors, estimate_point_radius(points), shape.texture)
 
 
 def subsample(values: Array) -> Array:
@@ -189,3 +204,17 @@ def format_statistics(result: Result, shape: Shape, clutter_count: int) -> dict[
         "Seconds": f"{result.seconds:.2f}",
     }
     return {name: value for name, value in statistics.items() if value}
+
+
+def format_inspection(result: Result, as_mesh: bool) -> dict[str, str]:
+    """Return the dimensions along the scan's axes and, for a mesh, its volume and its checks."""
+    summary, unit = result.summary(as_mesh), result.length_unit or ""
+    points = result.get_shape(as_mesh).points
+    extents = np.ptp(points if as_mesh else points[result.inlier], axis=0)
+    rows = {"Size in X, Y, Z": " × ".join(f"{extent:.4g}" for extent in extents) + f" {unit}"}
+    if "volume" in summary:
+        rows["Volume"] = f"{summary['volume']:.4g} {unit and unit + '³'}"
+    for key, value in summary.get("checks", {}).items():
+        name = key.removeprefix("is_").replace("_", " ").capitalize()
+        rows[name] = ("no", "yes")[value] if isinstance(value, bool) else f"{value:,}"
+    return rows

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from shapefill.completion.result import Result
 from shapefill.errors import InputError
+from shapefill.geometry.arrays import Array
 from shapefill.io.atomic import atomic_write
 
 if TYPE_CHECKING:
@@ -18,14 +19,19 @@ def validate_report_path(path: Path | None) -> None:
 
 
 def write_report(
-    result: Result | Scene, path: Path, title: str, overwrite: bool = False, as_mesh: bool = False
+    result: Result | Scene,
+    path: Path,
+    title: str,
+    overwrite: bool = False,
+    as_mesh: bool = False,
+    up: Array | None = None,
 ) -> None:
     """Write an offline page (.html) or a figure (.png) of `result`, or `as_mesh` of its mesh."""
     from shapefill.report import figure, page, scene_view, view
 
     validate_report_path(path)
     if isinstance(result, Result):
-        content = view.build_report_view(result, as_mesh)
+        content = view.build_report_view(result, as_mesh, up)
     else:
         content = scene_view.build_scene_view(result)
     render = page.render_page if path.suffix.lower() == ".html" else figure.render_figure

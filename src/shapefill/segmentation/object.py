@@ -127,15 +127,19 @@ def describe_degeneracy(points: Points, allows_plane: bool = False) -> str | Non
 
     `allows_plane` accepts a single flat face, such as that of a box on a known table.
     """
-    deviations = np.linalg.svd(points, compute_uv=False) / len(points) ** 0.5
+    _, deviations, axes = np.linalg.svd(points / len(points) ** 0.5, full_matrices=False)
     if deviations[1] < MIN_DEVIATION / 2:
         return "it is only a line"
-    if deviations[2] < MIN_DEVIATION and not allows_plane:
+    # The two sides of a plate are equally far from its middle, and the noise of a plane is not.
+    heights = np.abs(points @ axes[2])
+    is_plate = heights.mean() > max(0.92 * deviations[2], MIN_DEVIATION / 20)
+    if deviations[2] < MIN_DEVIATION and not (allows_plane or is_plate):
         return "it is only a plane"
     # A patch's least variance over its greatest is 0 on a plane, and near 1 in a volume.
     neighbors = KDTree(points).query(points[:PATCH_COUNT], min(PATCH_POINT_COUNT, len(points)))[1]
-    variances = fit_patches(points[neighbors])[1]
-    # The patches of a sparse scan span several surfaces, and so are thicker.
-    if np.median(variances[:, 0] / variances[:, 2]) > MAX_THICKNESS + 6 / len(points):
+    wide, narrow = (fit_patches(points[neighbors[:, :count]])[1] for count in (None, 8))
+    # The wide patches of a sparse scan span several surfaces, and those of a slab both its sides.
+    is_thick = np.median(wide[:, 0] / wide[:, 2]) > MAX_THICKNESS + 6 / len(points)
+    if is_thick and np.median(narrow[:, 0] / narrow[:, 2]) > MAX_THICKNESS / 4:
         return "its points fill a volume, like noise, and do not lie on a surface"
     return None

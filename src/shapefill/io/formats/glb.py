@@ -22,7 +22,7 @@ from shapefill.io.colors import create_color_fields, decode_srgb, encode_srgb, e
 from shapefill.io.faces import build_fan, find_unique_rows, triangulate_strips
 from shapefill.io.limits import validate_declared_count, validate_limit
 from shapefill.io.tags import apply_tags, format_tags
-from shapefill.io.textures import bake_texture, load_image, merge_scene
+from shapefill.io.textures import NEUTRAL_TEXELS, bake_texture, load_image, merge_scene
 
 DTYPES = {5120: "i1", 5121: "u1", 5122: "<i2", 5123: "<u2", 5125: "<u4", 5126: "<f4"}
 WIDTHS = {"SCALAR": 1, "VEC2": 2, "VEC3": 3, "VEC4": 4}
@@ -146,33 +146,62 @@ class SceneReader:
         if mode == TRIANGLE_FAN:
             indices = indices[build_fan(len(indices))]
         faces = triangulate_strips(indices) if mode == TRIANGLE_STRIP else indices.reshape(-1, 3)
-        shape, reference = Shape(points, faces, fields), pbr.get("baseColorTexture", {})
+        shape, entries = Shape(points, faces, fields), material | pbr
+        names = [name for name in ("baseColorTexture", *NEUTRAL_TEXELS) if entries.get(name)]
+        reference = entries[names[0]] if names else {}
         transform = reference.get("extensions", {}).get("KHR_texture_transform", {})
         uv_key = f"TEXCOORD_{transform.get('texCoord', reference.get('texCoord', 0))}"
         if not reference or uv_key not in attributes:
             return shape
         texture = self.document["textures"][reference["index"]]
-        if (image := self.read_image(texture, factor)) is None:
-            return shape
+        maps = self.read_maps(entries, names, factor)
+        if (image := maps.pop("baseColorTexture", None)) is None:
+            if not maps or "COLOR_0" in attributes:
+                return shape
+            image = np.full_like(next(iter(maps.values())), encode_srgb(factor))
         cos, sin = np.cos(angle := transform.get("rotation", 0)), np.sin(angle)
         uv = self.read_accessor(attributes[uv_key]) * transform.get("scale", 1.0)
         uv = uv @ [[cos, -sin], [sin, cos]] + transform.get("offset", 0)
         sampler = self.get_item("samplers", texture.get("sampler"))
         uv = np.where([sampler.get(f"wrap{a}") == CLAMP_TO_EDGE for a in "ST"], uv.clip(0, 1), uv)
-        return bake_texture(shape, Texture(image, (uv * [1, -1] + [0, 1])[faces]))
+        return bake_texture(shape, Texture(image, (uv * [1, -1] + [0, 1])[faces], maps))
 
-    def read_image(self, texture: dict[str, Any], factor: Array) -> Array | None:
-        """Return the image multiplied by the linear (3,) `factor`."""
+    def read_maps(
+        self, entries: dict[str, Any], names: list[str], color: Array
+    ) -> dict[str, Array]:
+        """Return the images `names` of a material that share one uv set, times their factors."""
+        factors = {
+            "baseColorTexture": color,
+            "emissiveTexture": entries.get("emissiveFactor", [0, 0, 0]),
+            "metallicRoughnessTexture": [
+                1,
+                entries.get("roughnessFactor", 1),
+                entries.get("metallicFactor", 1),
+            ],
+        }
+        maps = {}
+        for name in names:
+            texture = self.document["textures"][entries[name]["index"]]
+            image = self.read_image(texture, np.array(factors.get(name, [1] * 3)), "Rough" in name)
+            if image is not None and entries[name].get("texCoord", 0) == entries[names[0]].get(
+                "texCoord", 0
+            ):
+                maps[name] = image
+        return maps
+
+    def read_image(self, texture: dict[str, Any], factor: Array, is_linear: bool) -> Array | None:
+        """Return the image, which `is_linear` or sRGB, multiplied by the linear (3,) `factor`."""
         for extension in texture.get("extensions", {}).values():  # such as EXT_texture_webp
             texture = extension | texture
         if (source := texture.get("source")) is None:
             return None
         is_trimesh_default = self.is_from_trimesh and np.allclose(factor, 0.4)
         tint = np.ones(3) if is_trimesh_default else factor
-        if (key := (source, *tint)) not in self.images:
+        if (key := (source, is_linear, *tint)) not in self.images:
             content = self.read_bytes(self.document["images"][source])
             image = load_image(BytesIO(content), str(self.path))
             table = encode_srgb(decode_srgb(np.arange(256))[:, None] * tint)
+            table = np.outer(range(256), tint).round().astype(np.uint8) if is_linear else table
             self.images[key] = image if image is None or tint.min() == 1 else table[image, range(3)]
         return self.images[key]
 
@@ -225,16 +254,20 @@ def write_glb(shape: Shape, path: Path) -> None:
         return append_item("accessors", {**accessor, "count": len(values), "type": type_name})
 
     pbr: dict[str, Any] = {"metallicFactor": 0}  # glTF's default material is a metal
-    primitive["material"] = append_item("materials", {"pbrMetallicRoughness": pbr})
+    material: dict[str, Any] = {"pbrMetallicRoughness": pbr}
+    primitive["material"] = append_item("materials", material)
     if shape.texture and faces is not None:
         uv = shape.texture.uv.reshape(-1, 2) * [1, -1] + [0, 1]
         corners, inverse = find_unique_rows(np.column_stack([faces.ravel(), uv]))
         attributes = {key: values[faces.ravel()[corners]] for key, values in attributes.items()}
         attributes["TEXCOORD_0"], faces = uv[corners], inverse
-        Image.fromarray(shape.texture.image).save(png := BytesIO(), "PNG", compress_level=1)
-        append_item("images", {"bufferView": append_view(png.getvalue()), "mimeType": "image/png"})
-        append_item("textures", {"source": 0})
-        pbr["baseColorTexture"] = {"index": 0}
+        for name, image in {"baseColorTexture": shape.texture.image, **shape.texture.maps}.items():
+            Image.fromarray(image).save(png := BytesIO(), "PNG", compress_level=1)
+            item = {"bufferView": append_view(png.getvalue()), "mimeType": "image/png"}
+            index = append_item("textures", {"source": append_item("images", item)})
+            (pbr if name.startswith(("base", "metallic")) else material)[name] = {"index": index}
+        pbr["metallicFactor"] = int("metallicRoughnessTexture" in pbr)
+        material["emissiveFactor"] = [int("emissiveTexture" in material)] * 3
     elif (colors := extract_colors(shape)) is not None:  # beside a texture, they would multiply it
         attributes["COLOR_0"] = decode_srgb(colors[:, :3])
     primitive["attributes"] = {key: append_accessor(values) for key, values in attributes.items()}

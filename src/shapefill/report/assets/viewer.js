@@ -46,6 +46,15 @@ function createObject(layer) {
   return new THREE.Mesh(geometry, material);
 }
 
+// A texture's coordinates belong to the corners of faces, so its mesh shares no vertices.
+function createTexturedMesh(layer, onLoad) {
+  const geometry = createObject(layer).geometry.toNonIndexed();
+  geometry.setAttribute("uv", new THREE.BufferAttribute(decodeArray(layer.uv, Float32Array), 2));
+  const map = new THREE.TextureLoader().load(`data:image/jpeg;base64,${layer.image}`, onLoad);
+  map.wrapS = map.wrapT = THREE.RepeatWrapping;
+  return new THREE.Mesh(geometry, new THREE.MeshLambertMaterial({ map, side: THREE.DoubleSide }));
+}
+
 function startViewer() {
   const renderer = new THREE.WebGLRenderer({ canvas, antialias: true, alpha: true });
   renderer.outputColorSpace = "srgb-linear"; // the colors are display values: no conversion
@@ -60,10 +69,16 @@ function startViewer() {
 
   const objectsByLayer = new Map(); // filled on first use
   function showLayer(layer, colorMode) {
-    if (!objectsByLayer.has(layer)) objectsByLayer.set(layer, createObject(layer));
-    const object = objectsByLayer.get(layer);
-    const colors = decodeArray(layer.colors[colorMode], Uint8Array);
-    object.geometry.setAttribute("color", new THREE.BufferAttribute(colors, 3, true));
+    const isTextured = colorMode === "appearance" && Boolean(layer.image);
+    const key = isTextured ? layer.colors : layer;
+    if (!objectsByLayer.has(key)) {
+      objectsByLayer.set(key, isTextured ? createTexturedMesh(layer, renderScene) : createObject(layer));
+    }
+    const object = objectsByLayer.get(key);
+    if (!isTextured) {
+      const colors = decodeArray(layer.colors[colorMode], Uint8Array);
+      object.geometry.setAttribute("color", new THREE.BufferAttribute(colors, 3, true));
+    }
     object.visible = true;
     scene.add(object);
   }
@@ -74,7 +89,7 @@ function startViewer() {
     if (getElement("show-scan").checked) showLayer(data.scan, "uniform");
     if (getElement("show-clutter").checked) showLayer(data.clutter, "uniform");
     if (getElement("show-completion").checked) showLayer(data.completions[getElement("sample").value], colorMode);
-    for (const mode of ["uncertainty", "label"]) getElement(`${mode}-legend`).hidden = mode !== colorMode;
+    for (const mode of ["uncertainty", "source", "label"]) getElement(`${mode}-legend`).hidden = mode !== colorMode;
     renderScene();
   }
 
@@ -100,6 +115,10 @@ data.completions.forEach((_, index) => {
 for (const colorMode of Object.keys(data.completions[0].colors)) {
   getElement("color-mode").add(new Option(`Color by ${colorMode}`, colorMode));
 }
+// The scan's points would cover the surface that these modes are for.
+getElement("color-mode").addEventListener("change", ({ target }) => {
+  if (["source", "appearance"].includes(target.value)) getElement("show-scan").checked = false;
+});
 if (!data.clutter.points) getElement("show-clutter").parentElement.style.display = "none";
 try {
   startViewer();
