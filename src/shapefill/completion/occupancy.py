@@ -72,6 +72,6 @@ def inflate_mesh(mesh: Shape, confidence: float) -> Shape:
     outside = np.flatnonzero(values > 0)
     values[outside[mask_interior(mesh, centers[outside])]] *= -1
     grid.values.flat = values
-    surface = extract_closed_surface(grid, fill_cavities=True)
+    surface = extract_closed_surface(grid)
     assert surface
     return surface
