@@ -1,22 +1,19 @@
 """The report as a PNG figure of the scan and its completion."""
 
-import warnings
 from dataclasses import replace
+from importlib.resources import files
 from io import BytesIO
 
 import numpy as np
-from matplotlib.cm import ScalarMappable
-from matplotlib.colors import Normalize
-from matplotlib.figure import Figure, FigureBase
-from matplotlib.transforms import Bbox
+from PIL import Image, ImageDraw, ImageFont
 
 from shapefill.geometry.arrays import Array, Points
 from shapefill.geometry.transforms import build_similarity, compute_box_center
 from shapefill.report.render import build_view_rotation, render_layers
-from shapefill.report.view import MEASUREMENTS_CAPTION, UNCERTAINTY_COLORMAP, ReportView
+from shapefill.report.view import MEASUREMENTS_CAPTION, ReportView, get_uncertainty_colors
 
-PANEL_PIXELS = 900
-PANEL_HEIGHT, TABLE_ROW_HEIGHT = 6.4, 0.28  # in inches
+FONT_FILE = files("shapefill.report") / "assets/dejavu/DejaVuSans.ttf"
+WIDTH, HEIGHT, PANEL_SIZE, TABLE_ROW_HEIGHT = 1500, 640, 480, 28  # in pixels
 TEXT_COLOR, CAPTION_COLOR = "#1d2430", "#5b6573"
 
 
@@ -36,46 +33,54 @@ def render_figure(view: ReportView, title: str) -> bytes:
         "From the other side": ([floor, scan, completion], back),
     }
     table_height = TABLE_ROW_HEIGHT * (len(view.measurements) + 2) if view.measurements else 0
-    canvas = Figure(figsize=(15, PANEL_HEIGHT + table_height), dpi=100)
-    figure: FigureBase = canvas
-    if view.measurements:
-        heights = [PANEL_HEIGHT, table_height]
-        figure, footer = canvas.subfigures(2, squeeze=False, height_ratios=heights)[:, 0]
-        draw_measurements(footer, view.measurements)
+    canvas = Image.new("RGB", (WIDTH, HEIGHT + table_height), "white")
     for index, (heading, (layers, transform)) in enumerate(panels.items()):
-        axes = figure.add_axes((0.01 + index * 0.33, 0.15, 0.32, 0.75))
-        axes.imshow(render_layers(layers, transform, PANEL_PIXELS), interpolation="antialiased")
-        axes.set_title(heading, fontsize=17, color=TEXT_COLOR)
-        axes.set_axis_off()
+        pixels, left = render_layers(layers, transform, 2 * PANEL_SIZE), 15 + 495 * index
+        panel = Image.fromarray((255 * pixels).astype(np.uint8)).reduce(2)
+        canvas.paste(panel, (left, 64), panel)
+        draw_text(canvas, heading, (left + PANEL_SIZE // 2, 56), 24)
     if next(iter(completion.colors)) == "uncertainty":
-        draw_colorbar(figure, view.max_uncertainty, view.unit)
+        draw_colorbar(canvas, view.max_uncertainty, view.unit)
+    if view.measurements:
+        draw_measurements(canvas, view.measurements)
     caption = "   ·   ".join(" ".join(item) for item in list(view.statistics.items())[:4])
-    title = title.encode(errors="replace").decode()[:80]
-    figure.text(0.03, 0.095, title, fontsize=15, color=TEXT_COLOR, parse_math=False)
-    figure.text(0.03, 0.045, caption, fontsize=11, color=CAPTION_COLOR, parse_math=False)
-    figure.text(0.03, 0.008, view.disclaimer, fontsize=11, color=TEXT_COLOR, weight="bold")
-    buffer = BytesIO()
-    with warnings.catch_warnings(action="ignore", category=UserWarning):  # missing glyphs
-        canvas.savefig(buffer, format="png")
+    draw_text(canvas, title[:80], (45, 580), 21, anchor="ls")
+    draw_text(canvas, caption, (45, 610), 15, CAPTION_COLOR, "ls")
+    draw_text(canvas, view.disclaimer, (45, 634), 16, anchor="ls")
+    canvas.save(buffer := BytesIO(), "PNG")
     return buffer.getvalue()
 
 
-def draw_measurements(figure: FigureBase, rows: list[list[str]]) -> None:
-    axes = figure.add_axes((0.2, 0.04, 0.6, len(rows) / (len(rows) + 2)))
-    axes.set_title(MEASUREMENTS_CAPTION, fontsize=11, color=CAPTION_COLOR)
-    axes.set_axis_off()
-    table = axes.table(rows, cellLoc="center", bbox=Bbox.unit(), edges="horizontal")
-    for cell in table.get_celld().values():
-        cell.set_text_props(parse_math=False, color=TEXT_COLOR)
+def draw_text(
+    canvas: Image.Image,
+    text: str,
+    position: tuple[float, float],
+    size: int = 15,
+    color: str = TEXT_COLOR,
+    anchor: str = "ms",  # the middle of the baseline
+) -> None:
+    font = ImageFont.truetype(str(FONT_FILE), size)
+    line = " ".join(text.encode(errors="replace").decode().splitlines())
+    ImageDraw.Draw(canvas).text(position, line, color, font, anchor)
 
 
-def draw_colorbar(figure: FigureBase, max_uncertainty: float, unit: str) -> None:
-    mappable = ScalarMappable(Normalize(0, max_uncertainty), UNCERTAINTY_COLORMAP)
-    axes = figure.add_axes((0.7, 0.075, 0.27, 0.022))
-    figure.colorbar(mappable, axes, orientation="horizontal")
-    axes.set_title(f"Uncertainty, in {unit}", fontsize=11, color=CAPTION_COLOR)
-    axes.tick_params(colors=CAPTION_COLOR)
-    axes.spines[:].set_visible(False)
+def draw_measurements(canvas: Image.Image, rows: list[list[str]]) -> None:
+    draw_text(canvas, MEASUREMENTS_CAPTION, (WIDTH / 2, HEIGHT + 28), color=CAPTION_COLOR)
+    left, right = 0.1 * WIDTH, 0.9 * WIDTH
+    for index, row in enumerate(rows, start=2):
+        y = HEIGHT + TABLE_ROW_HEIGHT * index
+        for x, cell in zip(np.linspace(left, right, 2 * len(row) + 1)[1::2], row, strict=True):
+            draw_text(canvas, cell, (x, y))
+        ImageDraw.Draw(canvas).line((left, y + 9, right, y + 9), CAPTION_COLOR)
+
+
+def draw_colorbar(canvas: Image.Image, max_uncertainty: float, unit: str) -> None:
+    colors = get_uncertainty_colors(np.tile(np.linspace(0, 1, 400), (14, 1)))
+    canvas.paste(Image.fromarray((255 * colors).astype(np.uint8)), (1050, 578))
+    draw_text(canvas, f"Uncertainty, in {unit}", (1250, 570), color=CAPTION_COLOR)
+    for fraction in (0, 0.5, 1):
+        label = f"{fraction * max_uncertainty:g}"
+        draw_text(canvas, label, (1050 + 400 * fraction, 612), color=CAPTION_COLOR)
 
 
 def compute_view_transforms(points: Points, direction: Array) -> list[Array]:

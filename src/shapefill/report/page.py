@@ -9,7 +9,6 @@ from string import Template
 from typing import Any
 
 import numpy as np
-from matplotlib.colors import to_hex
 from PIL import Image
 
 from shapefill.geometry.arrays import Array
@@ -37,15 +36,17 @@ def render_page(view: ReportView, title: str) -> bytes:
         notes=notes and f"<h2>Notes</h2><ul>{notes}</ul>",
         labels="".join(format_legend_entry(*item) for item in view.part_names.items()),
         pose="" if view.pose is None else format_pose(view.pose),
-        colormap=", ".join(map(to_hex, contents.UNCERTAINTY_COLORMAP(np.linspace(0, 1, 9)))),
+        colormap=", ".join(
+            map(format_color, contents.get_uncertainty_colors(np.linspace(0, 1, 9)))
+        ),
         max_uncertainty=f"{view.max_uncertainty:g}",
         unit=view.unit,
         measurements=format_measurement_table(view.measurements),
         disclaimer=view.disclaimer and f"<p><strong>{view.disclaimer}</strong></p>",
-        scan_color=to_hex(contents.SCAN_COLOR),
-        clutter_color=to_hex(contents.CLUTTER_COLOR),
-        generated_color=to_hex(contents.SOURCE_COLORS[0]),
-        scanned_color=to_hex(contents.SOURCE_COLORS[1]),
+        scan_color=format_color(contents.SCAN_COLOR),
+        clutter_color=format_color(contents.CLUTTER_COLOR),
+        generated_color=format_color(contents.SOURCE_COLORS[0]),
+        scanned_color=format_color(contents.SOURCE_COLORS[1]),
         data=json.dumps(data),  # numbers and base64 only: none of the user's text
         license=read_asset("three/LICENSE"),
         three=read_asset("three/three.min.js"),
@@ -54,12 +55,16 @@ def render_page(view: ReportView, title: str) -> bytes:
     return text.encode(errors="replace")
 
 
+def format_color(rgb: Any) -> str:
+    return "#" + bytes(round(255 * channel) for channel in rgb).hex()
+
+
 def read_asset(name: str) -> str:
     return files("shapefill.report").joinpath("assets", name).read_text("utf-8")
 
 
 def format_legend_entry(label: int, name: str) -> str:
-    color = to_hex(tuple(contents.get_label_colors(np.array(label))))
+    color = format_color(contents.get_label_colors(np.array(label)))
     return f'<div><span class="swatch" style="background: {color}"></span>{escape(name)}</div>'
 
 

@@ -3,8 +3,6 @@
 from dataclasses import dataclass, field
 
 import numpy as np
-from matplotlib import colormaps
-from matplotlib.colors import ListedColormap
 from scipy.spatial import KDTree
 
 from shapefill.completion.result import Result
@@ -24,8 +22,9 @@ MILLIMETERS_PER_UNIT = {"mm": 1, "cm": 10, "m": 1000}
 SCAN_COLOR = (0.42, 0.48, 0.56)
 CLUTTER_COLOR = (0.86, 0.83, 0.76)
 SOURCE_COLORS = np.array([(0.95, 0.62, 0.25), (0.72, 0.76, 0.82)])  # generated, and scanned
-# Plasma's blue end is omitted, because it resembles SCAN_COLOR.
-UNCERTAINTY_COLORMAP = ListedColormap(colormaps["plasma_r"](np.linspace(0.06, 0.8, 256)))
+# The colormap Plasma, without its blue end, which resembles SCAN_COLOR.
+UNCERTAINTY_COLORS = "f8df25 feb82c f9973f ec7754 da5b69 c6417d ac2694 8d0ba5 6a00a8"
+LABEL_COLORS = "66c2a5 fc8d62 8da0cb e78ac3 a6d854 ffd92f e5c494"  # from ColorBrewer's Set2
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,7 +127,7 @@ def build_completion_layer(
     if shape.faces is None:
         indices = subsample(indices[shape.fields["observed"] == 0])
     relative_uncertainty = shape.fields["uncertainty"][indices] / max_uncertainty
-    colors = {"uncertainty": UNCERTAINTY_COLORMAP(relative_uncertainty)[:, :3]}
+    colors = {"uncertainty": get_uncertainty_colors(relative_uncertainty)}
     if has_parts:
         colors["label"] = get_label_colors(shape.fields["label"][indices])
     if shape.faces is not None:
@@ -160,7 +159,17 @@ def estimate_point_radius(points: Points) -> float:
 
 def get_label_colors(labels: Array) -> Array:
     """Return (..., 3) colors in [0, 1] for integer `labels`."""
-    return colormaps["Set2"](np.arange(7))[(labels.astype(int) - 1) % 7, :3]  # the 8th is gray
+    return parse_colors(LABEL_COLORS)[(labels.astype(int) - 1) % 7]
+
+
+def get_uncertainty_colors(fractions: Array) -> Array:
+    """Return the (..., 3) colors of `fractions` of the greatest uncertainty."""
+    channels = parse_colors(UNCERTAINTY_COLORS).T
+    return np.stack([np.interp(fractions, np.linspace(0, 1, len(c)), c) for c in channels], -1)
+
+
+def parse_colors(hexadecimal: str) -> Array:
+    return np.frombuffer(bytes.fromhex(hexadecimal), np.uint8).reshape(-1, 3) / 255
 
 
 def select_view_direction(scan_points: Points) -> Array:

@@ -1,4 +1,4 @@
-"""Writing a report, in the format of its file's suffix. matplotlib is imported on first use."""
+"""Writing a report, in the format of its file's suffix."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING
