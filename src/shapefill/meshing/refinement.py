@@ -38,8 +38,8 @@ def estimate_detail(cloud: Points) -> Detail:
     tree = KDTree(cloud, balanced_tree=False, compact_nodes=False)
     distances, neighbors = tree.query(cloud[:500], range(1, min(len(cloud), 16) + 1))
     spacing = float(np.median(distances[:, -1]) * np.sqrt(np.pi / neighbors.shape[1]))
-    noise = np.median(fit_planes(cloud[neighbors], np.ones(neighbors.shape))[2][:, 0])
-    noise = noise.clip(0.025)  # a sparse cloud has no fine detail, however exact it is
+    noise = float(np.median(fit_planes(cloud[neighbors], np.ones(neighbors.shape))[2][:, 0]))
+    noise = max(noise, 0.025)  # a sparse cloud has no fine detail, however exact it is
     return Detail(spacing, float(np.interp(noise * spacing, STANDARD_ERRORS, (1, 0))))
 
 
