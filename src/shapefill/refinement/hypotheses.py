@@ -24,7 +24,7 @@ from shapefill.refinement.fitting import fit_primitives, refine_primitive
 from shapefill.refinement.warping import warp_solid
 
 # Of the prediction itself; more with masks, whose silhouettes can contradict a wrong primitive.
-FREE_COMPLEXITY, MASK_COMPLEXITY = 0.65, 0.33
+FREE_COMPLEXITY, MASK_COMPLEXITY = 0.65, 0.47
 MASKED_UNCERTAINTY_FACTOR = 0.5  # of a primitive, over that of the prediction
 PART_COMPLEXITY = 2.0  # of parts that keep the whole prediction
 MAX_PART_GAIN = 0.8  # by which parts can lower the cost of a primitive
