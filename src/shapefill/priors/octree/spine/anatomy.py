@@ -23,7 +23,7 @@ MAX_SINGLE_LEVEL_FRACTION = 1 / 3  # of the templates' length
 MIN_SCANNED_FRACTION = 0.12  # of the echoes on the level that has the most
 # Of a whole level: to the scanned levels' median if it is scanned, and otherwise to its neighbor.
 MIN_SCANNED_VOLUME_RATIO, MIN_UNSCANNED_VOLUME_RATIO = 0.5, 0.8
-WIDENING_ONSET, WIDENING_EXPONENT = 0.72, 1.75  # from benchmarks/fitting/spine_intervals.py
+WIDENING_ONSET, WIDENING_EXPONENT = 0.67, 1.0  # from benchmarks/fitting/spine_intervals.py
 
 # Lengths are fractions of the templates' length, which is about 170 mm.
 # The standard deviations, along its principal axes, of a sweep of about three levels or more.

@@ -23,14 +23,14 @@ from shapefill.morphometry.vertebra import (
 # In mean uncertainties: a measurement's log half-width times `Vertebra.size`, and a landmark's
 # radius. From benchmarks/fitting/spine_intervals.py.
 INTERVAL_SCALES = {
-    "volume": 2.0,
-    "body_height": 1.5,
-    "body_width": 1.5,
-    "canal_width": 1.5,
-    "body center": 1.5,
-    "spinous tip": 1.5,
-    "facet joint": 1.5,
-    "interlaminar window": 1.5,
+    "volume": 2.29,
+    "body_height": 1.52,
+    "body_width": 1.66,
+    "canal_width": 2.3,
+    "body center": 1.88,
+    "spinous tip": 2.61,
+    "facet joint": 1.9,
+    "interlaminar window": 2.44,
 }
 
 
