@@ -113,8 +113,8 @@ class Primitive:
         side[..., 1] = (half_y - radius) * CORNERS.imag + radius * OUTLINE.imag
         side[..., 2] = np.exp(parameters[:, 8, None, None]) * HEIGHTS[::4, None]
         local[:, KNOT_COUNT:] = side[:, [0, 0 if self.type == "vessel" else -1]] * [0.5, 0.5, 1]
-        local = local.reshape(len(parameters), -1, 3)
-        return local @ self.compute_rotations(parameters) + parameters[:, None, CENTER]
+        points = local.reshape(len(parameters), -1, 3)
+        return points @ self.compute_rotations(parameters) + parameters[:, None, CENTER]
 
     def describe(self, transform: Array) -> dict[str, Any]:
         """Return the `type`, rigid `pose` and `dimensions` after the similarity `transform`."""
