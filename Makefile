@@ -41,7 +41,7 @@ $(BIN)/python:
 
 .venv/.dev: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install uv
-	$(UV_INSTALL) ".[las,e57,vtk,exr,export,dev]"
+	$(UV_INSTALL) ".[las,e57,vtk,exr,dev]"
 	touch $@
 
 .venv/.train: .venv/.dev

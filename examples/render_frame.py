@@ -109,6 +109,7 @@ def main(directory):
     Image.fromarray(np.rint(depths * 1000).astype(np.uint16)).save(directory / "depth.png")
     Image.fromarray(labels.astype(np.uint8)).save(directory / "mask.png")
     Image.fromarray(colors).save(directory / "color.png")
+    np.savetxt(directory / "pose.txt", CAMERA_POSE, "%.9f")
     camera = {"cam_K": matrix.ravel().tolist(), "depth_scale": 1.0, "width": 400, "height": 300}
     (directory / "camera.json").write_text(json.dumps(camera) + "\n")
 

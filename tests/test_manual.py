@@ -83,6 +83,15 @@ def test_api_snippets_complete_the_chair_sample_a_sphere_and_track_frames():
         np.testing.assert_allclose(np.linalg.solve(expected, result.pose), np.eye(4), atol=0.25)
 
 
+def test_robot_snippet_lifts_the_can_as_a_cylinder_among_obstacles():
+    namespace = run_snippets("docs/robots.md")
+    assert namespace["lift"] == pytest.approx(0.15, abs=0.01)
+    part = namespace["model"].geom(f"shapefill-object-{namespace['label']}-part-1")
+    np.testing.assert_allclose(part.size[:2], [0.035, 0.055], atol=0.003)
+    distances = namespace["scene"].obstacles.nearest.on_surface([[0.11, 0.052, 0.1], [0, 0.5, 0.1]])
+    assert distances[1].max() < 0.025  # the bottle and the wall
+
+
 def test_object_commands_complete_evaluate_and_generate(capsys):
     run_commands("docs/objects.md")
     assert trimesh.load_mesh("whole.stl").is_volume

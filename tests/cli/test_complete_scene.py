@@ -4,10 +4,12 @@ import json
 import re
 import shlex
 import shutil
+from importlib.metadata import version
 
 import mujoco
 import numpy as np
 import pytest
+import trimesh
 from PIL import Image
 from scene_fixtures import EXAMPLE
 
@@ -31,6 +33,9 @@ def test_manual_command_gives_objects_that_stand_still_in_mujoco(tmp_path, monke
         4,
         5,
     ]
+    manifest = json.loads((tmp_path / "scene/scene.json").read_text())
+    assert manifest["version"] == version("shapefill") and manifest["options"]["seed"] == 0
+    assert trimesh.load_mesh("scene/obstacles.ply").is_volume
     assert "object-5" in (tmp_path / "scene.html").read_text()
 
     model = mujoco.MjModel.from_xml_path("scene/scene.xml")
@@ -38,7 +43,7 @@ def test_manual_command_gives_objects_that_stand_still_in_mujoco(tmp_path, monke
     mujoco.mj_forward(model, data)
     start = data.xipos[1:].copy()
     mujoco.mj_step(model, data, round(2 / model.opt.timestep))
-    assert np.sum(np.linalg.norm(data.xipos[1:] - start, axis=1) < 0.02) >= 4
+    assert np.sum(np.linalg.norm(data.xipos[1:] - start, axis=1) < 0.005) == 5
 
 
 @pytest.mark.parametrize(
@@ -50,6 +55,11 @@ def test_manual_command_gives_objects_that_stand_still_in_mujoco(tmp_path, monke
         (["frame/color.png", *CAMERA], "like a color image"),
         (["frame/depth.png", *CAMERA, "--export", "usd"], "--export must be one of"),
         (["frame/depth.png", *CAMERA, "--report", "frame/depth.png", "--overwrite"], "is an input"),
+        (["frame/depth.png", *CAMERA, "--support-plane", "0,0,0,1"], "nonzero normal"),
+        (["frame/depth.png", *CAMERA, "--workspace", "-1,0,0,-2,1,1"], "each minimum below"),
+        (["frame/depth.png", *CAMERA, "--density", "nan"], "--density must be a positive"),
+        (["frame/depth.png", *CAMERA, "--export", "urdf", "--confidence", "90"], "between 0 and 1"),
+        (["frame/depth.png", *CAMERA, "--confidence", "0.9"], "set --export"),
         ([], "name at least one"),
         ([*CAMERA, "frame/depth.png", "empty.png"], "has no --camera-pose"),
         (["frame/depth.png", "empty.png", *CAMERA, "--mask", "small.png"], "--mask is 1, but"),

@@ -10,12 +10,15 @@ from shapefill.geometry.transforms import build_similarity, transform_points
 from shapefill.io.frames import load_frames
 from shapefill.scene import layout as layout_module
 from shapefill.scene.layout import build_layout
+from shapefill.scene.segmentation import parse_hints
 
 AZIMUTHS = (-60, 10, 100)
 
 
-def build(views, masks):
-    return build_layout(load_frames(views, mask=masks), Options())
+def build(views, masks, support_plane=None, workspace=None):
+    return build_layout(
+        load_frames(views, mask=masks), Options(), parse_hints(support_plane, workspace)
+    )
 
 
 def list_masks(azimuths=AZIMUTHS):
@@ -69,6 +72,26 @@ def test_binary_mask_is_split_into_its_objects():
     layout = build([load_view(20)], [255 * (render_view(20)[1] > 0)])
     assert_objects_match(layout, {1: BOX, 2: CAN})
     assert list(build([load_view(20)], [255 * (render_view(20)[1] == 2)]).objects) == [255]
+
+
+@pytest.mark.parametrize("has_mask", [False, True])
+def test_known_plane_is_kept_and_workspace_excludes_the_box(has_mask):
+    mask, workspace = render_view(20)[1] if has_mask else None, "-0.1,-0.05,0,0.1,0.05,1"
+    layout = build(load_view(20), mask, (0, 0, 2, 0.002), workspace)
+    assert_objects_match(layout, {1 if has_mask else 2: CAN})
+    assert np.hstack(layout.support.plane).tolist() == [0, 0, 1, 0.001]
+    (center,) = [one.center for one in layout.excluded if "workspace" in one.reason]
+    assert BOX.nearest.on_surface([center])[1] < 0.03
+    with pytest.raises(shapefill.InputError, match="inside `workspace`"):
+        build(load_view(20), mask, workspace=(1, 1, 1, 2, 2, 2))
+
+
+def test_known_plane_needs_no_depth_but_an_upward_normal():
+    depths, labels, pose = render_view(20)
+    view = shapefill.from_depth(depths * (labels > 0), MATRIX, camera_to_world=pose)
+    assert_objects_match(build(view, None, (0, 0, 1, 0)), {1: BOX, 2: CAN})
+    with pytest.raises(shapefill.InputError, match="must point up"):
+        build(view, labels, (0, 0, -1, 0))
 
 
 def test_key_frames_cover_the_most_sides(monkeypatch):

@@ -13,7 +13,9 @@ from scene_fixtures import EXAMPLE, EXAMPLE_POSE, RENDERER, convert_to_mesh_shap
 
 import shapefill
 from shapefill.cli.main import run
+from shapefill.completion.result import Completion
 from shapefill.geometry.planes import Plane
+from shapefill.priors.points.backend import PointsBackend
 from shapefill.scene.constraints import extend_underside, group_coincident, resolve_overlaps
 
 BOX = trimesh.creation.box(bounds=[(0, 0, 0), (0.1, 0.1, 0.1)]).subdivide().subdivide()
@@ -91,6 +93,14 @@ def test_prior_without_a_cloud_rejects_an_object_for_its_shape():
     assert not scene.objects and "returns a mesh" not in scene.left_out[0].reason
 
 
+def test_cluster_with_a_low_fit_to_a_category_is_left_out(monkeypatch):
+    completion = Completion(convert_to_mesh_shape(CAN), np.eye(4), fit=0.02)
+    monkeypatch.setattr(PointsBackend, "complete_scan", lambda *_: completion)
+    scene = shapefill.complete_scene(load_view(20), "car", mask=render_view(20)[1] == 1)
+    assert not scene.objects and scene.left_out[0].reason == "its fit to the prior is only 0.02"
+    assert scene.obstacles.nearest.on_surface([[-0.04, 0, 0.11]])[1] < 0.02
+
+
 def test_programming_error_is_not_reported_as_an_excluded_object(monkeypatch):
     monkeypatch.setattr("shapefill.scene.pipeline.preprocess_scan", lambda *_, **__: int("x"))
     with pytest.raises(ValueError, match="invalid literal"):
@@ -116,7 +126,7 @@ def test_shared_volume_goes_to_the_object_that_was_observed_there():
 
 def test_only_an_unstable_underside_is_extended_to_the_plane():
     plane = Plane(np.array([0.0, 0, 1]), 0.0)
-    wedge = BOX.copy()
+    wedge = BOX.subdivide()
     wedge.vertices[:, 2] += 0.1 * wedge.vertices[:, 0]  # it touches the plane along one edge
     extended = extend_underside(convert_to_mesh_shape(wedge), plane, ())
     mesh = trimesh.Trimesh(extended.points, extended.faces)

@@ -12,9 +12,11 @@ from shapefill.cli.console import logger, show_progress
 from shapefill.cli.jobs import Job, validate_distinct_paths
 from shapefill.errors import InputError
 from shapefill.export.registry import get_export_format
+from shapefill.export.world import DENSITY
 from shapefill.io.atomic import validate_output_path
 from shapefill.report.write import validate_report_path, write_report
 from shapefill.scene.directory import MANIFEST, validate_output_names
+from shapefill.scene.result import validate_export_options
 
 REPEATED = Parameter(consume_multiple=False)  # so that a frame may follow the option's value
 
@@ -30,7 +32,11 @@ def complete_scene(
     prior: str | None = None,
     up: Vector = None,
     sensor: Vector = None,
+    support_plane: Vector = None,
+    workspace: Vector = None,
     export: str | None = None,
+    confidence: float | None = None,
+    density: float = DENSITY,
     report: Path | None = None,
     json: bool = False,
     overwrite: bool = False,
@@ -45,7 +51,7 @@ def complete_scene(
         Depth images (PNG, TIFF, PGM, EXR or NPY), or clouds in any readable format, of one scene.
         Repeat --intrinsics, --mask, --color and --camera-pose for each, in order.
     output
-        The directory that receives object-N.ply and scene.json.
+        The directory that receives object-N.ply, obstacles.ply and scene.json.
     intrinsics
         FX,FY,CX,CY in pixels, or a camera file of BOP, Open3D, ROS, OpenCV, RealSense, Record3D or
         nerfstudio. A depth image needs it. One may serve all frames.
@@ -67,8 +73,16 @@ def complete_scene(
         z, -y or a vector X,Y,Z, within 10° of the support plane's normal.
     sensor
         X,Y,Z of the camera or LiDAR that recorded a cloud.
+    support_plane
+        A,B,C,D of the known plane Ax + By + Cz = D, with its normal up, in the output's frame.
+    workspace
+        XMIN,YMIN,ZMIN,XMAX,YMAX,ZMAX in the output's frame. Objects outside it are left out.
     export
         Also write the scene as mjcf, urdf or glb.
+    confidence
+        Inflate the exported collision geometry to hold this fraction of the true surface, as 0.9.
+    density
+        The objects' density in an export, in kg/m³.
     report
         Also write an offline page (.html) or a figure (.png).
     json
@@ -80,6 +94,7 @@ def complete_scene(
     """
     if not frames:
         raise InputError("name at least one depth image or cloud to read")
+    validate_export_options(export, confidence, density)
     frame, sources = frames[0], (*frames, *intrinsics, *mask, *color, *camera_pose, prior)
     inputs = [Path(path) for path in sources if path]
     names = [MANIFEST] if export is None else [MANIFEST, get_export_format(export).main_file]
@@ -99,11 +114,13 @@ def complete_scene(
             depth_scale=depth_scale,
             up=up,
             sensor=sensor,
+            support_plane=support_plane,
+            workspace=workspace,
             seed=seed,
             device=device,
             progress=progress,
         )
-        scene.save(output, export, overwrite, progress)
+        scene.save(output, export, overwrite, progress, confidence=confidence, density=density)
         if report:
             write_report(scene, report, frame.name, overwrite)
     for note in scene.notes:

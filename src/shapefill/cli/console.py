@@ -13,6 +13,7 @@ LOG_INTERVAL_SECONDS = 10.0
 OPTION_REFERENCE = re.compile(
     r"`(method|pose|up|sensor|size|parts|points|samples|label|force|seed|device|prior|overwrite"
     r"|count|max_faces|mesh|mask|intrinsics|depth_scale|color|export|camera_pose"
+    r"|support_plane|workspace|confidence|density"
     r"|kind|minutes|start|rate|widths|blocks|point_width|depth(?==)|grid_size|procedural_fraction"
     r")(?:=True|='?([\w.,+-]+)'?)?`"
 )

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from shapefill.errors import InputError
+from shapefill.export.convex_parts import unite_geoms
 from shapefill.export.world import World
 from shapefill.geometry.transforms import build_similarity
 
@@ -29,6 +30,10 @@ def export_glb(world: World) -> dict[str, bytes]:
         )
         transform = build_similarity(np.eye(3), 1.0, Z_UP_TO_Y_UP @ body.position)
         scene.add_geometry(mesh, node_name=body.name, geom_name=body.name, transform=transform)
+    if world.obstacles:
+        points, faces = unite_geoms(world.obstacles)
+        obstacles = trimesh.Trimesh(points @ Z_UP_TO_Y_UP.T, faces, process=False)
+        scene.add_geometry(obstacles, node_name="obstacles", geom_name="obstacles")
     content = trimesh.exchange.gltf.export_glb(
         scene, include_normals=True, tree_postprocessor=finish_tree
     )

@@ -1,7 +1,6 @@
 """The export formats."""
 
 from collections.abc import Callable
-from importlib.util import find_spec
 from typing import NamedTuple
 
 from shapefill.errors import InputError
@@ -25,10 +24,7 @@ EXPORT_FORMATS = {
 
 
 def get_export_format(name: str) -> ExportFormat:
-    """Return the format `name`, or raise InputError if it is unknown or its extra is missing."""
+    """Return the format `name`, or raise InputError if it is unknown."""
     if not isinstance(name, str) or name.lower() not in EXPORT_FORMATS:
         raise InputError(f"`export` must be one of {', '.join(EXPORT_FORMATS)}, not {name!r}")
-    export_format = EXPORT_FORMATS[name.lower()]
-    if export_format.has_convex_parts and find_spec("coacd") is None:
-        raise InputError(f"`export='{name}'` needs CoACD: pip install 'shapefill[export]'")
-    return export_format
+    return EXPORT_FORMATS[name.lower()]

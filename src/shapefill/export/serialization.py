@@ -6,6 +6,7 @@ from xml.etree.ElementTree import Element, SubElement
 import numpy as np
 from numpy.typing import ArrayLike
 
+from shapefill.export.convex_parts import Geom
 from shapefill.export.world import Body
 
 MESH_PATH = "meshes/{}.obj"
@@ -20,7 +21,7 @@ def format_value(value: str | ArrayLike) -> str:
     """Return attribute text, without the characters that XML 1.0 cannot represent."""
     if isinstance(value, str):
         return "".join(character if character.isprintable() else "_" for character in value)
-    return " ".join(f"{number:.12g}" for number in np.ravel(value))
+    return " ".join(f"{number:.12g}" for number in np.ravel(value).tolist())
 
 
 def serialize_files(documents: dict[str, Element], bodies: list[Body]) -> dict[str, bytes]:
@@ -30,7 +31,8 @@ def serialize_files(documents: dict[str, Element], bodies: list[Body]) -> dict[s
     files = {
         MESH_PATH.format(name): export_obj(mesh, include_normals=True, header=None).encode()
         for body in bodies
-        for name, mesh in body.meshes.items()
+        for name, mesh in body.geometry.items()
+        if not isinstance(mesh, Geom)
     }
     for path, root in documents.items():
         ElementTree.indent(root)

@@ -11,19 +11,21 @@ from scipy.spatial import ConvexHull, KDTree
 from shapefill.geometry.arrays import Array, Points
 from shapefill.geometry.planes import Plane
 from shapefill.geometry.shape import Shape
-from shapefill.geometry.transforms import build_basis, build_similarity, transform_points
+from shapefill.geometry.transforms import build_basis
 from shapefill.geometry.triangles import convert_from_manifold, convert_to_manifold
 from shapefill.geometry.views import View, compute_clearance
+from shapefill.meshing.topology import compute_vertex_normals
 
 if TYPE_CHECKING:
     from manifold3d import Manifold
 
 MIN_REMAINING_FRACTION = 0.3  # of an object's volume; with less, it is a part of its neighbor
-MAX_HULL_OVERLAP = 0.3  # of the smaller hull
+MAX_HULL_OVERLAP = 0.3  # of the smaller hull, unless that is as small as the contents of a bin
 WELD_TOLERANCE = 1e-4  # of an object's size; shorter edges would collapse in float32
 # In the object's heights above the plane:
 LEVELS = np.array([0.004, 0.02, 0.04, 0.07, 0.1, 0.14, 0.19, 0.25])  # the first is in contact
 MIN_MARGIN = 0.03  # from the center of mass to the outline of the contacts
+MIN_UNDERSIDE_COSINE = 0.2
 MAX_FREE_FRACTION = 0.25  # of the extension's vertices, in observed free space
 
 
@@ -34,8 +36,8 @@ def group_coincident(clouds: dict[int, Points]) -> list[list[int]]:
     hulls = {n: Manifold.hull_points(cloud.astype(float)) for n, cloud in clouds.items()}
     groups = DisjointSet(clouds)
     for first, second in combinations(clouds, 2):
-        smaller_volume = min(hulls[first].volume(), hulls[second].volume())
-        if (hulls[first] ^ hulls[second]).volume() > MAX_HULL_OVERLAP * smaller_volume:
+        smaller, larger = sorted((hulls[first].volume(), hulls[second].volume()))
+        if (hulls[first] ^ hulls[second]).volume() > MAX_HULL_OVERLAP * max(smaller, larger / 3):
             groups.merge(first, second)
     return [sorted(group) for group in groups.subsets() if len(group) > 1]
 
@@ -45,10 +47,16 @@ def resolve_overlaps(meshes: dict[int, Shape]) -> dict[int, Shape | None]:
 
     A shared volume goes to the object whose observed surface is nearer to it.
     """
-    solids = {label: convert_to_manifold(mesh.points, mesh.faces) for label, mesh in meshes.items()}
+    lows, highs = ({n: f(m.points, axis=0) for n, m in meshes.items()} for f in (np.min, np.max))
+    pairs = [
+        p for p in combinations(meshes, 2) if all(all(lows[a] < highs[b]) for a in p for b in p)
+    ]
+    solids = {
+        n: convert_to_manifold(meshes[n].points, meshes[n].faces) for n in set().union(*pairs)
+    }
     volumes = {label: solid.volume() for label, solid in solids.items()}
     changed = set()
-    for pair in combinations(meshes, 2):
+    for pair in pairs:
         overlap = solids[pair[0]] ^ solids[pair[1]]
         if overlap.is_empty():
             continue
@@ -90,33 +98,24 @@ def extend_underside(mesh: Shape, plane: Plane, views: tuple[View, ...]) -> Shap
     underside. `mesh` is unchanged if it is stable, or if no low extension in unobserved space makes
     it so, as for an object that leans or stands on another.
     """
-    from manifold3d import Manifold, OpType
     from trimesh import Trimesh
 
-    center = mesh.points.mean(axis=0, dtype=float)
-    rotation = build_basis(plane.normal)
-    origin = center - plane.compute_heights(center) * plane.normal
-    to_local = build_similarity(rotation, 1.0, -rotation @ origin)
-    points = transform_points(to_local, mesh.points)
-    height = points[:, 2].max()
-    center_of_mass = Trimesh(points, mesh.faces, process=False).center_mass
-    levels = LEVELS * height
-    margins = [compute_margin(points[points[:, 2] < level], center_of_mass) for level in levels]
-    stable = np.flatnonzero(np.array(margins) > MIN_MARGIN * height)
-    if not len(stable) or stable[0] == 0:
+    heights, center = plane.compute_heights(mesh.points), mesh.points.mean(axis=0, dtype=float)
+    local = np.column_stack([(mesh.points - center) @ build_basis(plane.normal)[:2].T, heights])
+    center_of_mass, height = Trimesh(local, mesh.faces, process=False).center_mass, heights.max()
+    margins = ((n, compute_margin(local[heights < n], center_of_mass)) for n in LEVELS * height)
+    level = next((level for level, margin in margins if margin > MIN_MARGIN * height), 0)
+    if level <= LEVELS[0] * height:
         return mesh
-
-    solid = convert_to_manifold(points, mesh.faces)
-    prisms = [solid.slice(level).extrude(level) for level in levels[1 : stable[0] + 1]]
-    extension = Manifold.batch_boolean(prisms, OpType.Add)
-    from_local = np.linalg.inv(to_local)
-    if views and not extension.is_empty():
-        corners = transform_points(from_local, convert_from_manifold(extension)[0])
-        if np.mean(compute_clearance(views, corners) > levels[stable[0]]) > MAX_FREE_FRACTION:
-            return mesh
-    extended = max((solid + extension).decompose(), key=lambda part: part.volume())
-    local_mesh = replace_surface(replace(mesh, points=points), extended)
-    return replace(local_mesh, points=transform_points(from_local, local_mesh.points))
+    # What faces down is a height field, so lowering it makes no faces intersect.
+    normals = compute_vertex_normals(local, np.asarray(mesh.faces))
+    is_lowered = (heights < level) & (normals[:, 2] < -MIN_UNDERSIDE_COSINE)
+    points = mesh.points - np.outer(0.99 * heights * is_lowered, plane.normal)
+    is_free = compute_clearance(views, points[is_lowered]) > level
+    if is_free.sum() > MAX_FREE_FRACTION * len(is_free):
+        return mesh
+    observed = mesh.fields["observed"] * ~is_lowered
+    return replace(mesh, points=points, fields=mesh.fields | {"observed": observed})
 
 
 def compute_margin(contacts: Points, center_of_mass: Array) -> float:

@@ -17,8 +17,10 @@ from shapefill.io.frames import Frame
 from shapefill.pipelines.merging import concatenate_scans, register_scans
 from shapefill.registration.views import validate_proximity
 from shapefill.scene.association import Segment, associate_segments
+from shapefill.scene.clusters import PlaneView, select_plane
 from shapefill.scene.segmentation import (
     BINARY_LABELS,
+    SceneHints,
     SceneSegmentation,
     segment_scene,
     split_foreground,
@@ -45,6 +47,7 @@ class Layout:
     frames: list[Frame]  # the key frames, with refined poses
     objects: dict[int, list[Segment]]  # by label
     support: Support | None
+    shelves: Sequence[PlaneView]  # the first frame's other level surfaces
     viewpoint: Viewpoint  # of the first frame
     excluded: list[ExcludedCluster]
     has_instance_masks: bool  # otherwise one object may be several of `objects`
@@ -64,15 +67,11 @@ class Layout:
             part = build_cloud(frame.shape, frame.shape.points[indices], indices)
             parts.append(replace(part, sensor=members[0].sensor, views=views))
         scan = replace(concatenate_scans(parts), image=None, skipped=0)
-        if self.support is None:
-            return scan
-        # An object of the mask may stand on a lower surface, and must not be clipped.
-        plane, clearance = self.support.plane, CLEARANCE_NOISES * self.support.noise
-        is_above = np.median(plane.compute_heights(scan.points)) > -clearance
-        return replace(scan, support_plane=plane) if is_above else scan
+        plane = select_plane(scan.points, self.support, self.shelves) if self.support else None
+        return replace(scan, support_plane=plane)
 
 
-def build_layout(frames: list[Frame], options: Options) -> Layout:
+def build_layout(frames: list[Frame], options: Options, hints: SceneHints) -> Layout:
     """Return a layout that has at least one object, or raise InputError."""
     if len(frames) > 1 and options.sensor is not None:
         raise InputError("each frame has its own camera position; omit `sensor`")
@@ -88,7 +87,8 @@ def build_layout(frames: list[Frame], options: Options) -> Layout:
         options.progress("segmenting", len(segmentations) / len(frames))
         shape, rng = frame.shape, np.random.default_rng(options.seed)
         sensor, view = get_sensor(shape, options), next(iter(shape.views), None)
-        segmented = segment_scene(shape.points, frame.labels, sensor, options.up_vector, rng, view)
+        up = hints.support_plane.normal if hints.support_plane else options.up_vector
+        segmented = segment_scene(shape.points, frame.labels, sensor, up, rng, view, hints)
         segmentations.append(segmented)
     if not any(segmentation.objects for segmentation in segmentations):
         raise InputError(describe_empty_frame(frames[0], segmentations[0], options))
@@ -106,18 +106,34 @@ def build_layout(frames: list[Frame], options: Options) -> Layout:
         titles = [frames[segment.frame_index].title for segment in members]
         validate_proximity([segment.sample for segment in members], titles)
 
-    points, viewpoint = frames[0].shape.points, segmentations[0].viewpoint
     excluded = [
-        ExcludedCluster(label, reason, len(indices), compute_center(points[indices]))
-        for label, indices, reason in segmentations[0].excluded
+        ExcludedCluster(label, reason, len(indices), compute_center(frame.shape.points[indices]))
+        for frame, segmentation in zip(frames, segmentations, strict=True)
+        for label, indices, reason in segmentation.excluded
+        if label is None or frame is frames[0]
     ]
+    for key, members in list(objects.items()):
+        if not hints.is_in_workspace(np.vstack([segment.sample for segment in members])):
+            excluded.append(exclude_segments(objects.pop(key), "it is outside the workspace"))
+    if not objects:
+        raise InputError("no object's center is inside `workspace`")
     listed = {segment.label for members in objects.values() for segment in members}
     listed |= {cluster.label for cluster in excluded}
     reasons = ("it has no valid depth", "no key frame shows it as an object")
     for label in sorted(set(mask_labels) - listed):
         excluded.append(ExcludedCluster(label, reasons[label in measured_labels], 0, None))
     support = merge_supports([segmentation.support for segmentation in segmentations], corrections)
-    return Layout(frames, objects, support, viewpoint, excluded, has_instance_masks)
+    if support and (plane := hints.support_plane):
+        support = replace(support, plane=plane)
+        if all(np.median(plane.compute_heights(s[0].sample)) < 0 for s in objects.values()):
+            raise InputError("every object is below `support_plane`; its normal must point up")
+    shelves, viewpoint = segmentations[0].shelves, segmentations[0].viewpoint
+    return Layout(frames, objects, support, shelves, viewpoint, excluded, has_instance_masks)
+
+
+def exclude_segments(segments: Sequence[Segment], reason: str) -> ExcludedCluster:
+    point_count, center = sum(len(s.indices) for s in segments), compute_center(segments[0].sample)
+    return ExcludedCluster(segments[0].label, reason, point_count, center)
 
 
 def describe_empty_frame(frame: Frame, segmentation: SceneSegmentation, options: Options) -> str:

@@ -15,6 +15,7 @@ from shapefill.completion.preprocessing import PreprocessedScan, preprocess_scan
 from shapefill.completion.result import Completion, Result
 from shapefill.errors import InputError, NoFit
 from shapefill.geometry.arrays import Points
+from shapefill.geometry.sampling import sample_rows
 from shapefill.geometry.shape import Shape
 from shapefill.io.frames import load_frames
 from shapefill.models.devices import select_device
@@ -31,11 +32,14 @@ from shapefill.progress import Progress, ignore_progress
 from shapefill.refinement.hypotheses import refine_completion
 from shapefill.scene.association import Segment
 from shapefill.scene.constraints import extend_underside, group_coincident, resolve_overlaps
-from shapefill.scene.layout import ExcludedCluster, Layout, build_layout, compute_center
+from shapefill.scene.layout import Layout, build_layout, exclude_segments
 from shapefill.scene.result import Scene
+from shapefill.scene.segmentation import parse_hints
 
 MAX_GROUND_CLEARANCE = 0.5  # of an object's height
+MIN_CATEGORY_FIT = 0.1  # most clusters of a scene are of another category, unlike a chosen scan
 BATCH_SIZE = 8  # objects
+SCENE_POINT_COUNT = 40_000  # from which the obstacles are built
 CLOUD_POINT_COUNT = 2048  # in each object's `Result.points`
 
 
@@ -61,6 +65,8 @@ def complete_scene(
     camera_pose: Any = None,
     up: str | ArrayLike | None = None,
     sensor: str | ArrayLike | None = None,
+    support_plane: Any = None,
+    workspace: Any = None,
     seed: int = 0,
     device: str = "auto",
     progress: Progress = ignore_progress,
@@ -88,6 +94,10 @@ def complete_scene(
         its units, and only its exports are converted.
     camera_pose
         The 4 × 4 camera-to-world pose in meters, or its file. The scene is then in the world frame.
+    support_plane
+        (A, B, C, D) of the known plane Ax + By + Cz = D, with its normal up, in the scene's frame.
+    workspace
+        (xmin, ymin, zmin, xmax, ymax, zmax) of the box that an object's measured center must be in.
     up, sensor, seed, device, progress
         As for `complete`.
 
@@ -98,15 +108,22 @@ def complete_scene(
     """
     start_time = time.perf_counter()
     options = Options(up=up, sensor=sensor, seed=seed, device=device, progress=progress)
+    plane, box = hints = parse_hints(support_plane, workspace)
     loaded_prior = get_shipped_prior(GENERAL_PRIOR) if prior is None else load_prior(prior)
     frames = load_frames(frame, intrinsics, depth_scale, mask, color, camera_pose)
     input_paths = [path for loaded in frames for path in loaded.input_paths]
     input_paths += [Path(prior).absolute()] if isinstance(prior, str | Path) else []
-    layout = build_layout(frames, options)
+    layout = build_layout(frames, options, hints)
     del frames  # only the key frames are needed from here
     scene = complete_layout(layout, loaded_prior, options)
     first_frame = replace(scene.frame, input_paths=input_paths)
-    return replace(scene, frame=first_frame, seconds=time.perf_counter() - start_time)
+    keywords: dict[str, Any] = {"prior": loaded_prior.name, "depth_scale": depth_scale}
+    keywords |= {"support_plane": plane and np.hstack(plane)}
+    keywords |= {"workspace": None if box is None else box.ravel()}
+    run = options.describe_run(**keywords)
+    names = (*keywords, "up", "sensor", "seed", "device")
+    run["options"] = {name: run["options"][name] for name in names}
+    return replace(scene, frame=first_frame, run=run, seconds=time.perf_counter() - start_time)
 
 
 def complete_layout(layout: Layout, prior: Prior, options: Options) -> Scene:
@@ -119,10 +136,8 @@ def complete_layout(layout: Layout, prior: Prior, options: Options) -> Scene:
         options = replace(options, points=CLOUD_POINT_COUNT)
 
     def exclude(segments: list[Segment], reason: str | Exception) -> None:
-        point_count = sum(len(segment.indices) for segment in segments)
         cause = str(reason).partition("; ")[0]  # without advice on options that a scene lacks
-        center = compute_center(segments[0].sample)
-        excluded.append(ExcludedCluster(segments[0].label, cause, point_count, center))
+        excluded.append(exclude_segments(segments, cause))
 
     predictions = predict_objects(layout.objects, layout, backend, options, exclude)
     if not layout.has_instance_masks:
@@ -156,16 +171,16 @@ def complete_layout(layout: Layout, prior: Prior, options: Options) -> Scene:
                 labels[segment.indices] = label
 
     plane = layout.support.plane if layout.support else None
-    notes = [
-        f"object-{label} is below the support plane, and so below an export's floor"
-        for label, result in objects.items()
-        if plane and result.scan.support_plane is None
-    ]
+    notes = []
     if plane is None:
         notes.append("no support plane was found, so an export's floor is at the lowest vertex")
     if not objects:
         notes.append(f"no cluster could be completed with prior {prior.name!r}")
-    return Scene(objects, plane, labels, excluded, notes, 0.0, layout.frames[0], layout.viewpoint)
+    frames, viewpoint, support = layout.frames, layout.viewpoint, layout.support
+    samples = [sample_rows(f.shape.points, SCENE_POINT_COUNT // len(frames)) for f in frames]
+    surfaces = [support, *(shelf.support for shelf in layout.shelves)] if support else []
+    measured = frames[0], viewpoint, np.vstack(samples, dtype=float), surfaces
+    return Scene(objects, plane, labels, excluded, notes, 0.0, *measured)
 
 
 def predict_objects(
@@ -191,10 +206,12 @@ def predict_objects(
                 exclude(segments, error)
         outcomes = backend.complete_scans(list(scans.values()))
         for (label, scan), outcome in zip(scans.items(), outcomes, strict=True):
-            if isinstance(outcome, Completion):
-                predictions[label] = Prediction(objects[label], scan, outcome)
-            else:
+            if not isinstance(outcome, Completion):
                 exclude(objects[label], outcome)
+            elif outcome.fit < MIN_CATEGORY_FIT and not options.force:
+                exclude(objects[label], NoFit(f"its fit to the prior is only {outcome.fit:.2f}"))
+            else:
+                predictions[label] = Prediction(objects[label], scan, outcome)
     return predictions
 
 

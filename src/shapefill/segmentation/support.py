@@ -58,25 +58,31 @@ def select_support(
     compute_score: Callable[[Support], float],
 ) -> Support | None:
     """Return the plane of `sample` with the best product of its score, its size and its level."""
+    best_score, best = 0.0, None
+    for support in list_supports(sample, tolerance, viewpoint, rng):
+        weight = MIN_ORIENTATION_WEIGHT + max(support.plane.normal @ viewpoint.up, 0) ** 2
+        if (score := compute_score(support) * weight * len(support.points)) > best_score:
+            best_score, best = score, support
+    return best
+
+
+def list_supports(
+    sample: Points, tolerance: float, viewpoint: Viewpoint, rng: Generator
+) -> list[Support]:
+    """Return the large planes of `sample`, in each orientation that `viewpoint` allows."""
     if len(sample) < MIN_SUPPORT_POINTS:
-        return None
+        return []
     neighborhoods = sample[KDTree(sample).query(sample, NEIGHBOR_COUNT)[1]]
     neighborhoods -= neighborhoods.mean(axis=1, keepdims=True)
     radii = np.sqrt(np.square(neighborhoods).sum(axis=2).mean(axis=1))
-    up = viewpoint.up if viewpoint.is_up_known else None
-    best_score, best = 0.0, None
+    up, supports = viewpoint.up if viewpoint.is_up_known else None, []
     for plane in find_planes(sample, tolerance, rng, up, CANDIDATE_COUNT):
         # Where a wall crosses the plane, its points are near the plane but not level with it.
         is_level = (neighborhoods @ plane.normal).std(axis=1) <= MAX_RELIEF * radii
         inliers = sample[is_level & (np.abs(plane.compute_heights(sample)) < tolerance)]
-        if len(inliers) < max(MIN_SUPPORT_POINTS, MIN_SUPPORT_FRACTION * len(sample)):
-            continue
-        for oriented in list_orientations(plane, viewpoint):
-            support = refine_support(oriented, inliers)
-            weight = MIN_ORIENTATION_WEIGHT + max(oriented.normal @ viewpoint.up, 0) ** 2
-            if (score := compute_score(support) * weight * len(inliers)) > best_score:
-                best_score, best = score, support
-    return best
+        if len(inliers) >= max(MIN_SUPPORT_POINTS, MIN_SUPPORT_FRACTION * len(sample)):
+            supports += [refine_support(p, inliers) for p in list_orientations(plane, viewpoint)]
+    return supports
 
 
 def list_orientations(plane: Plane, viewpoint: Viewpoint) -> list[Plane]:
