@@ -11,10 +11,19 @@ import shapefill
 from shapefill.cli.arguments import Device, Output, Seed, Vector
 from shapefill.cli.batch import run_batch, select_local_gpu
 from shapefill.cli.console import logger, replace_keywords_with_flags
-from shapefill.cli.jobs import Job, add_extra_outputs, is_batch, plan_jobs, validate_distinct_paths
+from shapefill.cli.jobs import (
+    Job,
+    add_extra_outputs,
+    add_landmarks,
+    is_batch,
+    plan_jobs,
+    validate_distinct_paths,
+)
 from shapefill.cli.resume import Provenance, hash_settings
 from shapefill.completion.options import Options, parse_direction
+from shapefill.errors import InputError
 from shapefill.io import files
+from shapefill.io.atomic import validate_output_path
 from shapefill.io.registry import get_format
 from shapefill.progress import Progress
 
@@ -82,6 +91,8 @@ def complete(
     mesh: bool = False,
     uncertainty: bool = False,
     report: Path | None = None,
+    measurements: Path | None = None,
+    landmarks: Path | None = None,
     json: bool = False,
     overwrite: bool = False,
     resume: bool = False,
@@ -112,6 +123,10 @@ def complete(
         With a label map, also write its uncertainty as a volume, NAME.uncertainty.nii.gz or .nrrd.
     report
         Also write an offline page (.html) or an image (.png); in a batch, one for each scan.
+    measurements
+        For spines, also write one .csv file, with a row for each vertebra of each scan.
+    landmarks
+        For a spine, also write a .mrk.json file for 3D Slicer; in a batch, one for each scan.
     json
         Print a line for each scan, with the prior, the pose, the fit and the seconds taken.
     overwrite
@@ -120,33 +135,42 @@ def complete(
         Skip the scans whose results are up to date, and recompute the others.
     """
     # Imported here, so that --help does not wait for SciPy.
+    from shapefill.morphometry import files as spine_files
     from shapefill.pipelines.selection import describe_terms, validate_options
     from shapefill.priors.registry import load_prior
     from shapefill.report.write import validate_report_path, write_report
 
     options: dict[str, Any] = vars(hints) | vars(sampling)
     validate_report_path(report)
+    spine_files.validate_suffixes(measurements, landmarks)
     validated_options = Options(**options)
     in_batch = is_batch(scans) and not merge
     jobs = plan_jobs(scans, output, format, merge)
     jobs = [add_extra_outputs(job, sampling.samples, report, in_batch, uncertainty) for job in jobs]
+    jobs = [add_landmarks(job, landmarks, in_batch) for job in jobs]
     if mesh:
         files.validate_mesh_format(jobs[0].output)
     as_mesh = mesh or get_format(jobs[0].output, writing=True).result_is_mesh
     other_inputs = [*get_prior_paths(prior), *jobs[0].merged_sources]
-    validate_distinct_paths(jobs, other_inputs)
+    validate_distinct_paths(jobs, other_inputs, measurements)
+    if measurements:
+        is_resumed_table = resume and spine_files.is_measurement_table(measurements)
+        validate_output_path(measurements, overwrite or is_resumed_table)
     loaded_prior = None if prior is None else load_prior(prior)
     validate_options(validated_options, loaded_prior)  # fails once, not for each scan
     select_local_gpu()
     may_replace = overwrite or resume
     provenances: dict[Job, Provenance] = {}
+    summaries: dict[Job, dict[str, Any] | None] = {}
     if resume or jobs[0].output != output:
         settings = options | {"label": label, "mesh": as_mesh, "device": None}
         digest = hash_settings(settings, other_inputs)
         provenances = {job: Provenance(job, digest) for job in jobs}
 
     def is_finished(job: Job) -> bool:
-        return resume and all(map(provenances[job].is_current, job.output_paths))
+        if not resume or (measurements and not provenances[job].record.get("summary")):
+            return False
+        return all(map(provenances[job].is_current, job.output_paths))
 
     def run_job(job: Job, progress: Progress) -> None:
         scan = files.read_shape(job.source, label)
@@ -159,6 +183,8 @@ def complete(
             progress=progress,
             **options,
         )
+        if (measurements or landmarks) and not result.measurements:
+            raise InputError(f"prior {result.prior!r} has no vertebrae; set `prior='lumbar-spine'`")
         results = zip((job.output, *job.samples), (result, *result.samples), strict=False)
         shapes = {path: completion.get_shape(as_mesh) for path, completion in results}
         if job.uncertainty:
@@ -171,8 +197,15 @@ def complete(
             is_y_up = job.source.suffix.lower() == ".glb" and hints.up is None
             up = parse_direction("y") if is_y_up else None
             write_report(result, job.report, job.source.name, may_replace, as_mesh, up)
+        if job.landmarks and job.landmarks in paths:
+            spine_files.write_markups(result.landmarks, scan.space, job.landmarks, may_replace)
+        if measurements:
+            summaries[job] = {
+                "measurements": result.measurements,
+                "length_unit": result.length_unit,
+            }
         if provenances:
-            provenances[job].save()
+            provenances[job].save(summaries.get(job))
         if scan.skipped:
             logger.info(f"{job.source}: skipped {scan.skipped:,} rows that are not valid points")
         notes = result.notes + ([] if prior else describe_terms(result.prior))
@@ -192,7 +225,15 @@ def complete(
             error = replace_keywords_with_flags(message)
             print_json(job, output=None, prior=None, error=error, status=status)
 
-    return run_batch(jobs, run_job, may_replace, is_finished, print_failure)
+    status = run_batch(jobs, run_job, may_replace, is_finished, print_failure)
+    for job in provenances.keys() - summaries.keys() if measurements else ():
+        provenance = Provenance(job, digest)  # from an earlier run, or from another rank
+        if job.source.is_file() and provenance.is_current(job.output):
+            summaries[job] = provenance.record.get("summary")
+    rows = [row | {"scan": str(job.source)} for job in jobs if (row := summaries.get(job))]
+    if measurements and rows:
+        spine_files.write_measurement_table(rows, measurements, overwrite=True)
+    return status
 
 
 def get_prior_paths(prior: str | None) -> list[Path]:

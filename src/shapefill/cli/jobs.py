@@ -17,11 +17,13 @@ class Job:
     samples: tuple[Path, ...] = ()
     report: Path | None = None
     uncertainty: Path | None = None
+    landmarks: Path | None = None
     merged_sources: tuple[Path, ...] = ()  # all views of one object, from `source` on
 
     @property
     def output_paths(self) -> tuple[Path, ...]:
-        return (self.output, *self.samples, *filter(None, [self.uncertainty, self.report]))
+        optional_paths = self.uncertainty, self.report, self.landmarks
+        return (self.output, *self.samples, *filter(None, optional_paths))
 
 
 def is_batch(inputs: Sequence[Path]) -> bool:
@@ -100,11 +102,20 @@ def add_extra_outputs(
     return replace(job, samples=samples, report=report, uncertainty=volume)
 
 
-def validate_distinct_paths(jobs: list[Job], other_inputs: Iterable[Path] = ()) -> None:
+def add_landmarks(job: Job, path: Path | None, in_batch: bool) -> Job:
+    """Return `job` with the `path` of its landmarks, which in a batch is NAME.SCAN.mrk.json."""
+    if path and in_batch:
+        path = path.with_name(f"{Path(path.stem).stem}.{get_stem(job.output)}.mrk.json")
+    return replace(job, landmarks=path)
+
+
+def validate_distinct_paths(
+    jobs: list[Job], other_inputs: Iterable[Path] = (), other_output: Path | None = None
+) -> None:
     """Raise InputError if `jobs` would overwrite an input, or write one file twice."""
     inputs = {get_file_identity(path) for path in (*(job.source for job in jobs), *other_inputs)}
     outputs = set()
-    for path in (path for job in jobs for path in job.output_paths):
+    for path in filter(None, [*(path for job in jobs for path in job.output_paths), other_output]):
         identity = get_file_identity(path)
         if identity in inputs:
             raise InputError(f"{path}: is an input, which is never overwritten; choose another -o")

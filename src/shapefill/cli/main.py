@@ -18,6 +18,7 @@ COMMANDS = {
     "generate": "Sample new shapes from a prior.",
     "simulate": "Make partial scans from complete shapes.",
     "evaluate": "Score completions against the ground truth.",
+    "measure": "Measure the vertebrae of complete spines.",
     "info": "Show what is read from a file.",
     "priors": "List the shipped priors and their cards.",
 }

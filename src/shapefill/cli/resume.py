@@ -42,7 +42,7 @@ class Provenance:
         return self.job.output.parent.resolve() / RECORD_DIRECTORY / f"{self.job.output.name}.json"
 
     @cached_property
-    def record(self) -> dict[str, dict[str, str]]:
+    def record(self) -> dict[str, Any]:
         try:
             return json.loads(self.path.read_bytes())
         except OSError, ValueError:
@@ -71,17 +71,18 @@ class Provenance:
         unknown = [path for path in outdated if not self.is_replaceable(path)]
         for path in unknown:
             # A report states the elapsed time, so only shapes can be compared.
-            if not (has_content(path, shapes[path]) if path in shapes else unknown != [path]):
+            if not (has_content(path, shapes[path]) if path in shapes else shapes.keys() & unknown):
                 raise InputError(
                     f"{path}: exists, and is not the result of this scan with these options; "
                     "pass `overwrite=True` to replace it"
                 )
         return [path for path in outdated if path not in unknown]
 
-    def save(self) -> None:
+    def save(self, summary: dict[str, Any] | None) -> None:
+        """`summary` holds a spine's measurements, for the table of a resumed batch."""
         entries = {path.name: self.create_entry(path) for path in self.job.output_paths}
         with atomic_write(self.path, overwrite=True) as temporary:
-            temporary.write_text(json.dumps(self.record | entries))
+            temporary.write_text(json.dumps(self.record | entries | {"summary": summary}))
 
 
 def has_content(path: Path, shape: Shape) -> bool:

@@ -25,6 +25,10 @@ from shapefill.geometry.transforms import (
     sample_sphere_directions,
     transform_points,
 )
+from shapefill.io.files import read_shape
+from shapefill.morphometry.landmarks import find_landmarks
+from shapefill.morphometry.reference import extract_vertebrae
+from shapefill.morphometry.vertebra import measure_vertebra
 from shapefill.priors.octree.inference import registration as registration_module
 from shapefill.priors.octree.inference.pose_scoring import score_pose
 from shapefill.priors.octree.model import samplers, stages
@@ -252,6 +256,25 @@ def test_measurements_are_in_the_scans_unit_and_survive_pickling(scan, prior):
         entry = actual.measurements["L3"][name]
         low, high = entry["interval"]
         assert minimum < entry["value"] < maximum and low < entry["value"] < high < 2 * low
+
+
+def test_saved_label_map_has_the_reported_measurements(result, tmp_path):
+    result.save(tmp_path / "spine.nii")
+    vertebrae = extract_vertebrae(read_shape(tmp_path / "spine.nii"))
+    assert list(vertebrae) == list(result.measurements)
+    for level, vertebra in vertebrae.items():
+        assert result.measurements[level]["is_scanned"]
+        for name, value in measure_vertebra(vertebra).items():
+            tolerance = 0.003 if name == "volume" else 0.06
+            assert result.measurements[level][name]["value"] == pytest.approx(value, rel=tolerance)
+
+
+def test_landmarks_are_near_the_true_ones(result, spine):
+    expected = find_landmarks(extract_vertebrae(spine))
+    assert list(result.landmarks) == list(expected) and len(expected) == 5 * 2 + 4 * 3
+    _, positions, radii = zip(*result.landmarks.values(), strict=True)
+    errors = np.linalg.norm(np.subtract(positions, [e.position for e in expected.values()]), axis=1)
+    assert np.median(errors) < 3 and np.mean(errors < radii) > 0.8 and max(radii) < 10
 
 
 def test_atypical_sweep_has_a_larger_uncertainty(result, spine, prior):
