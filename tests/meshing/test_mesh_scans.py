@@ -16,10 +16,10 @@ from scipy.spatial import KDTree
 from shapefill.geometry.planes import Plane
 from shapefill.geometry.shape import Shape, Texture
 from shapefill.meshing.checks import compute_checks
+from shapefill.meshing.fields import VoxelSolid
 from shapefill.meshing.holes import close_boundaries
 from shapefill.meshing.pipeline import build_mesh
 from shapefill.meshing.repair import is_closed_solid, repair_mesh
-from shapefill.meshing.resampling import VoxelSolid
 from shapefill.meshing.stitching import orient_patches
 from shapefill.meshing.topology import pair_half_edges
 

@@ -16,17 +16,6 @@ def extract_colors(shape: Shape) -> Array | None:
     return colors
 
 
-def compute_splat_colors(shape: Shape) -> dict[str, Array]:
-    """Return the color fields for the constant spherical harmonic of Gaussian splats, if any."""
-    keys = {
-        name: f"f_dc_{k}" for k, name in enumerate(COLOR_FIELDS[:3]) if f"f_dc_{k}" in shape.fields
-    }
-    return {
-        name: quantize_colors((0.5 + 0.28209479 * shape.fields[key]).clip(0, 1))
-        for name, key in keys.items()
-    }
-
-
 def quantize_colors(values: Array) -> Array:
     """Return uint8 from the ranges 0 to 1, 0 to 255 or 0 to 65,535, clipping any overshoot."""
     if values.dtype == np.uint8:

@@ -86,11 +86,8 @@ def pack_textures(textures: list[Texture]) -> Texture:
     for uv, key in zip(uvs, (id(texture.image) for texture in textures), strict=True):
         size = (np.array(tiles[key].shape[1::-1]) - 2 * padding) / repeats[key]
         uv[:] = (uv * size + origins[key] + padding) / (atlas_width, atlas_height)
-    maps = {
-        name: pack_maps(textures, name)
-        for name in NEUTRAL_TEXELS
-        if any(name in t.maps for t in textures)
-    }
+    names = {name for texture in textures for name in texture.maps}
+    maps = {name: pack_maps(textures, name) for name in NEUTRAL_TEXELS if name in names}
     return Texture(np.ascontiguousarray(atlas[::-1]), np.concatenate(uvs), maps)
 
 

@@ -6,7 +6,7 @@ from scipy.spatial import KDTree
 from shapefill.completion.solid import SolidEstimate
 from shapefill.geometry.arrays import Array, Points
 from shapefill.geometry.shape import COLOR_FIELDS, Shape, Texture
-from shapefill.io.colors import compute_splat_colors
+from shapefill.io.colors import quantize_colors
 from shapefill.meshing.fields import sample_grid
 from shapefill.meshing.topology import build_averaging_matrix
 
@@ -19,25 +19,24 @@ def sample_uncertainty(solid: SolidEstimate, points: Points) -> Array:
     return sample_grid(solid.uncertainty, points).clip(0.02 * solid.sdf.spacing).astype(np.float32)
 
 
-def blend_generated_colors(colors: Array, faces: Array, is_observed: Array) -> Array:
-    """Return (n, c) vertex `colors`, smoothed over the vertices that are not observed."""
+def transfer_colors(
+    scan: Shape, sources: Array, faces: Array, is_observed: Array
+) -> dict[str, Array]:
+    """Return the color fields of a mesh whose vertices are nearest to `scan.points[sources]`."""
+    fields = dict(scan.fields)
+    for index, name in enumerate(COLOR_FIELDS[:3]):  # the constant harmonic of Gaussian splats
+        if name not in fields and (key := f"f_dc_{index}") in fields:
+            fields[name] = quantize_colors((0.5 + 0.28209479 * fields[key]).clip(0, 1))
+    if not (names := [name for name in COLOR_FIELDS if name in fields]):
+        return {}
+    colors = np.stack([fields[name][sources] for name in names], axis=1)
     generated = np.flatnonzero(~is_observed)
     averaging = build_averaging_matrix(faces, len(colors))[generated]
     blended = np.nan_to_num(colors.astype(float))
     for _ in range(COLOR_SMOOTHING_STEPS):
         blended[generated] = averaging @ blended
-    return (blended if colors.dtype.kind == "f" else np.rint(blended)).astype(colors.dtype)
-
-
-def transfer_colors(
-    scan: Shape, sources: Array, faces: Array, is_observed: Array
-) -> dict[str, Array]:
-    """Return the color fields of a mesh whose vertices are nearest to `scan.points[sources]`."""
-    fields = compute_splat_colors(scan) | scan.fields
-    if not (names := [name for name in COLOR_FIELDS if name in fields]):
-        return {}
-    colors = np.stack([fields[name][sources] for name in names], axis=1)
-    return dict(zip(names, blend_generated_colors(colors, faces, is_observed).T, strict=True))
+    blended = blended if colors.dtype.kind == "f" else np.rint(blended)
+    return dict(zip(names, blended.astype(colors.dtype).T, strict=True))
 
 
 def transfer_texture(texture: Texture, corners: Array, face_colors: Array) -> Texture:

@@ -13,9 +13,8 @@ from shapefill.geometry.sampling import sample_rows
 from shapefill.geometry.transforms import build_basis
 from shapefill.geometry.triangles import compute_area_normals, normalize_vectors
 from shapefill.meshing import holes, topology
-from shapefill.meshing.fields import sample_field
+from shapefill.meshing.fields import VoxelSolid, sample_field
 from shapefill.meshing.repair import ScanMesh, append_corners
-from shapefill.meshing.resampling import VoxelSolid
 from shapefill.meshing.scan_surface import ScanSurface
 
 RIM_HEIGHT = 2.5  # of a ragged rim above its plane
@@ -94,10 +93,8 @@ def fair_patches(points: Points, faces: Array, patches: Array) -> tuple[Points, 
     faces = faces[np.isin(faces, faces[is_rim[faces].any(axis=1)]).any(axis=1)]
     max_length = 1.5 * np.median(np.linalg.norm(np.subtract(*points[faces.T[:2]]), axis=1))
     for _ in range(6):
-        starts, ends = topology.get_half_edge_vertices(patches)
-        is_long = np.linalg.norm(points[starts] - points[ends], axis=1) > max(max_length, 0.7)
-        is_long &= topology.pair_half_edges(patches)[2] > 1
-        points, patches = topology.split_edges(points, patches, is_long)
+        is_interior = topology.pair_half_edges(patches)[2] > 1
+        points, patches = topology.split_edges(points, patches, max(max_length, 0.7), is_interior)
     faces, rows = np.vstack([faces, patches]).astype(np.int64), np.unique(patches)
     # Uniform weights untangle the vertices, and cotangent weights then give the true curvature.
     laplacian = topology.build_averaging_matrix(faces, len(points)) - eye_array(len(points))

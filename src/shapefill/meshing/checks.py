@@ -5,14 +5,14 @@ import numpy as np
 from shapefill.geometry.shape import Shape
 from shapefill.io.faces import is_closed_mesh
 from shapefill.meshing.intersections import mask_intersecting_faces
-from shapefill.meshing.repair import is_closed_manifold, mask_proper_faces, weld_vertices
+from shapefill.meshing.repair import is_closed_manifold, weld_vertices
 from shapefill.meshing.topology import label_face_components, split_nonmanifold_vertices
 
 
 def compute_checks(mesh: Shape) -> dict[str, int]:
     """Return the `checks` of `--json`. `self_intersection_count` counts faces."""
-    faces = weld_vertices(mesh.points, np.asarray(mesh.faces))
-    faces = faces[mask_proper_faces(faces)]
+    faces, is_proper = weld_vertices(mesh.points, np.asarray(mesh.faces))
+    faces = faces[is_proper]
     fan_count = len(split_nonmanifold_vertices(mesh.points.astype(float), faces)[0])
     body_count = len(np.unique(label_face_components(faces)))
     is_intersecting = mask_intersecting_faces(mesh.points, faces, body_count > 1)

@@ -1,10 +1,18 @@
-"""Operations on (i, j, k) arrays of signed distances. Points and lengths are in voxels."""
+"""Signed distances on the (i, j, k) grid in which meshing works. Lengths are in voxels."""
+
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import ndimage
 
+from shapefill.completion.solid import SolidEstimate
 from shapefill.geometry.arrays import Array, Points
 from shapefill.geometry.surfaces import ScalarGrid
+from shapefill.geometry.transforms import build_similarity
+
+MARGIN = 4  # voxels of free space around the solid and the scan
+PART_DILATION = 0.7  # voxels, so that a thin part keeps a volume
+MIN_HALF_THICKNESS = 0.9  # voxels; marching cubes leaves holes in oblique sheets below √3 / 2
 
 
 def sample_field(field: Array, points: Points) -> Array:
@@ -51,13 +59,11 @@ def extend_values(points: Points, values: Array, shape: tuple[int, ...], sigma: 
     sums = [np.bincount(cells, column, len(counts)) for column in values.T]
     # Each occupied cell has the weight 1, whatever the density of the points.
     means = np.stack([counts, *sums]) / np.maximum(counts, 1)
-    weights, *blurred = ndimage.gaussian_filter(
-        means.reshape(-1, *cell_counts), 0.9, axes=(1, 2, 3)
-    )
+    grids = means.reshape(-1, *cell_counts)
+    weights, *blurred = ndimage.gaussian_filter(grids, 0.9, axes=(1, 2, 3))
     coordinates = [np.arange(size) / sigma for size in shape]
-    return np.stack(
-        [resample_field(channel / np.hypot(weights, 0.08), coordinates) for channel in blurred]
-    )
+    weights = np.hypot(weights, 0.08)
+    return np.stack([resample_field(channel / weights, coordinates) for channel in blurred])
 
 
 def mask_voxels_near(points: Points, shape: tuple[int, ...], radius: int) -> Array:
@@ -86,3 +92,93 @@ def find_nearest_seeds(seeds: Array, shape: tuple[int, ...]) -> Array:
 def round_to_voxels(points: Points, shape: tuple[int, ...]) -> Array:
     """Return the (n, 3) voxels of a grid that are nearest to (n, 3) `points`."""
     return np.rint(points).astype(int).clip(0, np.array(shape) - 1)
+
+
+@dataclass(frozen=True, eq=False)
+class VoxelSolid:
+    prediction: Array  # (i, j, k) the SDF in the prior's voxels, which saturates at about ±1
+    uncertainty: Array  # (i, j, k) in the prior's voxels
+    dilation: float  # in this grid's voxels
+    affine: Array  # (4, 4) from this grid's voxel coordinates to the prior's frame
+    exact: Array | None = None  # the SDF of a primitive with its parts, in this grid's voxels
+    noise: float = 0.0  # see `SolidEstimate`; in this grid's voxels
+
+    def compute_slopes(self, points: Points, normals: Points) -> Array:
+        """Return (n,) values near +1 where `normals` at `points` lead out of the solid, or -1."""
+        steps = (self.dilation + 2) * normals
+        front, back = (sample_field(self.prediction, points + sign * steps) for sign in (1, -1))
+        return front - back
+
+
+def resample_solid(solid: SolidEstimate, points: Points, grid_size: int) -> VoxelSolid:
+    """Return `solid` on a grid that covers it and the (n, 3) `points` of the prior's frame.
+
+    `grid_size` of the new voxels span the longest side of the prior's grid.
+    """
+    coarse = solid.sdf
+    values = coarse.values / coarse.spacing
+    spacing = coarse.spacing * max(values.shape) / grid_size
+    interior = np.argwhere(values <= max(values.min(), 0)) * coarse.spacing + coarse.origin
+    # Distant outliers must not enlarge the grid.
+    positions = (points - coarse.origin) / (coarse.spacing * np.array(values.shape))
+    points = points[(np.abs(positions - 0.5) < 0.75).all(axis=1)]
+    corners = np.vstack([interior - coarse.spacing, interior + coarse.spacing, points])
+    if primitive := solid.primitive:
+        corners = np.vstack([corners, *primitive.sample_surfaces(primitive.parameters[None])])
+    origin = corners.min(axis=0) - MARGIN * spacing
+    sizes = np.ceil(np.ptp(corners, axis=0) / spacing).astype(int) + 2 * MARGIN + 1
+    coordinates = [
+        (start + spacing * np.arange(size)) / coarse.spacing + 1
+        for start, size in zip(origin - coarse.origin, sizes, strict=True)
+    ]
+    exact = None
+    if primitive:
+        centers = np.indices(sizes, np.float32).reshape(3, -1).T * spacing + origin
+        exact = primitive.compute_sdf(centers).reshape(sizes) / spacing
+        if solid.parts:
+            parts = resample_field(np.pad(solid.parts.values, 1, "edge"), coordinates)
+            exact = np.minimum(exact, parts / spacing - PART_DILATION)
+    return VoxelSolid(
+        resample_field(np.pad(values, 1, constant_values=1), coordinates),
+        resample_field(np.pad(solid.uncertainty.values / coarse.spacing, 1, "edge"), coordinates),
+        solid.dilation / spacing,
+        build_similarity(np.eye(3), spacing, origin),
+        exact,
+        solid.noise / spacing,
+    )
+
+
+def erode_solid(field: Array, distance: float) -> Array:
+    """Return the signed distance to the zero level of `field`, moved inwards by `distance`.
+
+    Thin parts are eroded less, or dilated, so that they keep `MIN_HALF_THICKNESS`.
+    """
+    is_inside = field < 0
+    voxels = np.argwhere(is_inside & ~ndimage.binary_erosion(is_inside))
+    voxels = voxels[((voxels > 0) & (voxels < np.array(field.shape) - 1)).all(axis=1)]
+    if not len(voxels):
+        return np.full(field.shape, max(field.shape), np.float32)
+    differences = [
+        field[tuple((voxels + step).T)] - field[tuple((voxels - step).T)]
+        for step in np.eye(3, dtype=int)
+    ]
+    gradients = np.stack(differences, axis=1) / 2
+    slopes = np.linalg.norm(gradients, axis=1, keepdims=True) + 1e-9
+    normals = gradients / slopes
+    depths = np.minimum(-field[tuple(voxels.T)][:, None] / slopes, 1)
+    points = voxels.astype(np.float32) + depths * normals  # the zero crossings
+    nearest = find_nearest_seeds(voxels, field.shape)
+    # The distance to the tangent plane at the nearest crossing has no staircase.
+    sdf = -np.einsum("ij,ij->i", points, normals)[nearest]
+    coordinates = np.indices(field.shape, np.float32, sparse=True)
+    for axis in range(3):
+        sdf += normals[:, axis][nearest] * coordinates[axis]
+    sdf = np.copysign(sdf, field)
+
+    # A probe along the normal that passes the middle of a thin part is closer to its other side.
+    half_thickness = np.full(len(points), np.inf, np.float32)
+    for depth in np.linspace(2 * distance + MIN_HALF_THICKNESS, 0, 3, endpoint=False):
+        remaining = -sample_field(sdf, points - depth * normals)
+        half_thickness = np.where(remaining < depth - 0.5, (depth + remaining) / 2, half_thickness)
+    erosion = np.clip(half_thickness - MIN_HALF_THICKNESS - 0.2, 0, distance)
+    return ndimage.gaussian_filter(sdf + erosion[nearest], 0.55, truncate=2)

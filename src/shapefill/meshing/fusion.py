@@ -6,14 +6,14 @@ import numpy as np
 from scipy import ndimage
 from scipy.spatial import KDTree
 
-from shapefill.geometry.arrays import Array, Points
+from shapefill.geometry.arrays import Array
 from shapefill.geometry.planes import Plane
+from shapefill.geometry.triangles import normalize_vectors
 from shapefill.meshing import fields
-from shapefill.meshing.erosion import MIN_HALF_THICKNESS
-from shapefill.meshing.fields import mask_voxels_near, round_to_voxels, sample_field
-from shapefill.meshing.resampling import VoxelSolid
+from shapefill.meshing.fields import MIN_HALF_THICKNESS, VoxelSolid, mask_voxels_near, sample_field
 from shapefill.meshing.scan_surface import ScanSurface
 
+NOISE_DEVIATIONS = 3.0
 WARP_SIGMA = 2.2  # the distance over which the warp is smooth
 MAX_WARP = 3.5  # the warp ignores scan points that are farther from the surface
 MIN_PART_HEIGHT = MIN_HALF_THICKNESS + 0.3
@@ -26,6 +26,36 @@ CONTACT_HEIGHT = 1.5  # an underside this close to the support plane rests on it
 # What each winding number adds to a prediction that saturates at about ±1. None fills a cavity of
 # which the prior is certain.
 WINDING_NUMBERS, WINDING_OFFSETS = (-0.3, 0.0, 0.25, 0.6), (1.2, 0.2, 0.0, -0.85)
+
+
+def build_field(
+    solid: VoxelSolid, surface: ScanSurface, plane: Plane | None, has_normals: bool
+) -> Array:
+    """Return the signed distance to `solid`, fused with the scan's `surface` and cut at `plane`."""
+    if (field := solid.exact) is None:
+        prediction = correct_prediction(solid, surface) if has_normals else solid.prediction
+        field = fields.erode_solid(prediction, solid.dilation)
+    if solid.noise:  # only what exceeds the noise moves the surface, and only smoothly
+        tolerance = NOISE_DEVIATIONS * solid.noise
+        normals = fields.sample_gradient(field, surface.points)
+        shifts = sample_field(field, surface.points).clip(-tolerance, tolerance)
+        points = surface.points - shifts[:, None] * normalize_vectors(normals)
+        surface = replace(surface, points=points, confidences=0 * shifts)
+    field = warp_to_scan(field, surface)
+    if plane is None:
+        return add_missing_parts(impose_oriented_scan(field, surface), surface)
+
+    # The section at `CONTACT_HEIGHT` is extruded down through the plane.
+    (i, j, k), (x, y, z) = np.indices(field.shape, sparse=True), plane.normal
+    heights = (x * i + y * j - plane.offset).astype(np.float32) + (z * k).astype(np.float32)
+    band = (heights < CONTACT_HEIGHT) & (heights > -2)
+    above = np.argwhere(band) + (CONTACT_HEIGHT - heights[band])[:, None] * plane.normal
+    extended = field.copy()
+    extended[band] = np.minimum(field[band], sample_field(field, above))
+    # A scanned surface at the plane, such as the bottom of a bowl, needs material under it.
+    lifts = np.clip(MIN_HALF_THICKNESS + 0.5 - plane.compute_heights(surface.points), 0, None)
+    lifted = replace(surface, points=surface.points + lifts[:, None] * plane.normal)
+    return np.maximum(add_missing_parts(impose_oriented_scan(extended, lifted), lifted), -heights)
 
 
 def correct_prediction(solid: VoxelSolid, surface: ScanSurface) -> Array:
@@ -44,18 +74,6 @@ def correct_prediction(solid: VoxelSolid, surface: ScanSurface) -> Array:
     offsets = np.interp(numbers, WINDING_NUMBERS, WINDING_OFFSETS).reshape(cells.shape[1:])
     offsets = fields.resample_field(offsets, [np.arange(size) / cell_size for size in shape])
     return solid.prediction + np.clip(solid.uncertainty / 2, 0, 1) * offsets
-
-
-def fuse_scan(field: Array, surface: ScanSurface, plane: Plane | None) -> Array:
-    """Return the signed distance `field`, fitted to the scan's `surface` and cut at `plane`."""
-    field = warp_to_scan(field, surface)
-    if plane is None:
-        return add_missing_parts(impose_oriented_scan(field, surface), surface)
-    # A scanned surface at the plane, such as the bottom of a bowl, needs material under it.
-    lifts = np.clip(MIN_HALF_THICKNESS + 0.5 - plane.compute_heights(surface.points), 0, None)
-    lifted = replace(surface, points=surface.points + lifts[:, None] * plane.normal)
-    field = impose_oriented_scan(extend_to_plane(field, plane), lifted)
-    return clip_at_plane(add_missing_parts(field, lifted), plane)
 
 
 def warp_to_scan(field: Array, surface: ScanSurface) -> Array:
@@ -83,7 +101,7 @@ def impose_oriented_scan(field: Array, surface: ScanSurface) -> Array:
     if not is_used.any():
         return field
     band = mask_voxels_near(surface.points[is_used], field.shape, MAX_CARVING_DEPTH)
-    seeds = round_to_voxels(surface.points, field.shape)
+    seeds = fields.round_to_voxels(surface.points, field.shape)
     nearest = fields.find_nearest_seeds(seeds, field.shape)[band]
     offsets = (np.argwhere(band) - surface.points[nearest]).astype(np.float32)
     heights = np.einsum("ij,ij->i", offsets, surface.normals.astype(np.float32)[nearest])
@@ -111,42 +129,16 @@ def add_missing_parts(field: Array, surface: ScanSurface) -> Array:
         return field
     is_near_part = mask_voxels_near(surface.points[is_distant], field.shape, PART_BASE_RADIUS)
     is_missing = is_dense & (distances > MIN_PART_HEIGHT)
-    is_missing &= is_near_part[tuple(round_to_voxels(surface.points, field.shape).T)]
+    is_missing &= is_near_part[tuple(fields.round_to_voxels(surface.points, field.shape).T)]
     voxels = np.argwhere(mask_voxels_near(surface.points[is_missing], field.shape, 3))
-    centers = estimate_nearest_points(surface, voxels)
+    # The nearest point of the surface is interpolated between its samples.
+    count = min(6, len(surface.points))
+    distances, neighbors = KDTree(surface.points).query(voxels, range(1, count + 1))
+    bandwidths = 0.7 * np.maximum(surface.spacings[neighbors[:, :1]], 1)
+    weights = np.exp(-0.5 * (distances**2 - distances[:, :1] ** 2) / bandwidths**2)
+    weights /= weights.sum(axis=1, keepdims=True)
+    centers = np.einsum("nk,nki->ni", weights, surface.points[neighbors])
     shell = np.linalg.norm(voxels - centers, axis=1) - MIN_HALF_THICKNESS - 0.2
     merged = field.copy()
     merged[tuple(voxels.T)] = np.minimum(field[tuple(voxels.T)], shell)
     return merged
-
-
-def estimate_nearest_points(surface: ScanSurface, queries: Points) -> Points:
-    """Return the (n, 3) points of `surface` nearest to `queries`, interpolated between samples."""
-    count = min(6, len(surface.points))
-    distances, neighbors = KDTree(surface.points).query(queries, range(1, count + 1))
-    bandwidths = 0.7 * np.maximum(surface.spacings[neighbors[:, :1]], 1)
-    weights = np.exp(-0.5 * (distances**2 - distances[:, :1] ** 2) / bandwidths**2)
-    weights /= weights.sum(axis=1, keepdims=True)
-    return np.einsum("nk,nki->ni", weights, surface.points[neighbors])
-
-
-def compute_height_field(plane: Plane, shape: tuple[int, ...]) -> Array:
-    """Return the height of each voxel of a grid above `plane`."""
-    i, j, k = np.indices(shape, sparse=True)
-    x, y, z = plane.normal
-    return (x * i + y * j - plane.offset).astype(np.float32) + (z * k).astype(np.float32)
-
-
-def extend_to_plane(field: Array, plane: Plane) -> Array:
-    """Return `field`, with its section at `CONTACT_HEIGHT` extruded down through `plane`."""
-    heights = compute_height_field(plane, field.shape)
-    band = (heights < CONTACT_HEIGHT) & (heights > -2)
-    above = np.argwhere(band) + (CONTACT_HEIGHT - heights[band])[:, None] * plane.normal
-    extended = field.copy()
-    extended[band] = np.minimum(field[band], sample_field(field, above))
-    return extended
-
-
-def clip_at_plane(field: Array, plane: Plane) -> Array:
-    """Return `field` without what lies below `plane`."""
-    return np.maximum(field, -compute_height_field(plane, field.shape))

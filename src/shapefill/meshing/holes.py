@@ -43,27 +43,18 @@ def find_boundary(points: Points, faces: Array) -> Boundary:
 
 
 def close_boundaries(points: Points, faces: Array) -> tuple[Points, Array]:
-    """Return `points` and `faces` with the vertices and faces appended that close the mesh."""
+    """Return `points` and `faces` with the vertices and faces appended that close the mesh.
+
+    A bridge joins two components: between two holes of one, it would form a tunnel.
+    """
     vertices, normals, successors, _ = boundary = find_boundary(points, faces)
     components = label_components(*get_half_edge_vertices(faces), len(points))[vertices]
-    partners = match_boundaries(points[vertices], normals, successors, components)
-    points, patch = fill_polygons(points, boundary, trace_polygons(successors, partners))
-    return points, np.vstack([faces, patch])
-
-
-def match_boundaries(
-    points: Points, normals: Points, successors: Array, components: Array
-) -> Array:
-    """Return for each boundary vertex the one of another component that it faces, or -1.
-
-    Bridges between two holes of one component would form a tunnel.
-    """
-    indices = np.arange(len(points))
-    tangents = normalize_vectors(points[successors] - points[np.argsort(successors)])
-    distances, candidates = KDTree(points).query(points, 24, distance_upper_bound=MAX_BRIDGE_LENGTH)
+    rim, indices = points[vertices], np.arange(len(vertices))
+    tangents = normalize_vectors(rim[successors] - rim[np.argsort(successors)])
+    distances, candidates = KDTree(rim).query(rim, 24, distance_upper_bound=MAX_BRIDGE_LENGTH)
     starts, columns = np.nonzero(np.isfinite(distances))
     ends, distances = candidates[starts, columns], distances[starts, columns]
-    directions = normalize_vectors(points[ends] - points[starts])
+    directions = normalize_vectors(rim[ends] - rim[starts])
     into_hole = np.cross(normals, tangents)
     alignments = (
         np.einsum("ij,ij->i", normals[starts], normals[ends])
@@ -73,10 +64,12 @@ def match_boundaries(
     costs = (distances + 0.5) * (2 - alignments)
     order = np.flatnonzero((components[starts] != components[ends]) & (alignments > 0.1))
     order = order[np.argsort(-costs[order], kind="stable")]
-    best = np.full(len(points), -1)
+    best = np.full(len(rim), -1)
     # Of several assignments to one index, the last and cheapest remains.
     best[np.c_[starts[order], ends[order]].ravel()] = np.c_[ends[order], starts[order]].ravel()
-    return np.where((best >= 0) & (best[best] == indices), best, -1)
+    partners = np.where((best >= 0) & (best[best] == indices), best, -1)
+    points, patch = fill_polygons(points, boundary, trace_polygons(successors, partners))
+    return points, np.vstack([faces, patch])
 
 
 def trace_polygons(successors: Array, partners: Array) -> list[Array]:

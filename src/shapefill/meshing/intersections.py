@@ -118,6 +118,5 @@ def smooth_intersections(
             return smoothed, is_intersecting
         if (attempt + 1) * is_intersecting.sum() > 3000 + len(faces) / 20:  # these are not local
             break
-    return np.where(
-        (np.isfinite(distances) & is_scanned)[:, None], points, smoothed
-    ), is_intersecting
+    is_restored = np.isfinite(distances) & is_scanned
+    return np.where(is_restored[:, None], points, smoothed), is_intersecting

@@ -3,12 +3,13 @@
 The steps work in the voxel coordinates of a grid that is finer than the prior's.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from shapefill.completion.solid import SolidEstimate
 from shapefill.geometry.arrays import Array, Points
+from shapefill.geometry.distances import find_approximate_nearest
 from shapefill.geometry.planes import Plane
 from shapefill.geometry.sampling import sample_rows
 from shapefill.geometry.shape import Shape
@@ -17,18 +18,35 @@ from shapefill.geometry.triangles import normalize_vectors
 from shapefill.geometry.views import find_sensors
 from shapefill.io.colors import extract_colors
 from shapefill.io.columns import NORMAL_FIELDS
+from shapefill.meshing import stitching
 from shapefill.meshing.attributes import sample_uncertainty, transfer_colors, transfer_texture
-from shapefill.meshing.erosion import erode_solid
-from shapefill.meshing.fitting import extract_smooth_surface, fit_to_cloud, fit_to_mesh
-from shapefill.meshing.refinement import Detail, estimate_detail
+from shapefill.meshing.caps import fill_holes, find_base
+from shapefill.meshing.extraction import extract_surface, flatten_base
+from shapefill.meshing.fields import VoxelSolid, erode_solid, resample_solid
+from shapefill.meshing.fusion import build_field
+from shapefill.meshing.intersections import smooth_intersections
+from shapefill.meshing.refinement import estimate_detail, refine_to_cloud
 from shapefill.meshing.repair import ScanMesh, is_closed_solid, mask_object_faces, repair_mesh
-from shapefill.meshing.resampling import VoxelSolid, resample_solid
-from shapefill.meshing.topology import label_face_components
+from shapefill.meshing.scan_surface import fit_cloud_surface, sample_mesh_surface
+from shapefill.meshing.topology import label_face_components, pair_half_edges
 
 # Voxels along the longest side of the prior's grid.
 CLOUD_GRID_SIZE, MESH_GRID_SIZE = 96, 128
 MIN_SPACING = 0.24  # voxels; a denser cloud gets a grid that is up to twice as fine
-MAX_CLOUD_POINTS = 1_000_000
+MAX_CLOUD_POINTS, MAX_FUSED_POINTS = 1_000_000, 200_000
+MESH_ERROR = 0.25  # the uncertainty of a scanned mesh's vertices
+
+
+@dataclass(frozen=True, eq=False)
+class FittedMesh:
+    """A closed mesh in voxel coordinates, and its relation to the scan."""
+
+    points: Points  # (n, 3)
+    faces: Array  # (m, 3)
+    sources: Array  # (n,) the index of the nearest scan point
+    is_observed: Array  # (n,)
+    errors: Array  # (n,) the uncertainty that the scan alone gives, in voxels
+    corners: Array | None = None  # (m, 3) as in `ScanMesh`, and -1 for generated faces
 
 
 def extract_solid_surface(solid: SolidEstimate) -> Shape:
@@ -36,16 +54,9 @@ def extract_solid_surface(solid: SolidEstimate) -> Shape:
     no_points = np.empty((0, 3))
     grid = resample_solid(solid, no_points, CLOUD_GRID_SIZE)
     field = erode_solid(grid.prediction, grid.dilation)
-    vertices, faces = extract_smooth_surface(field, no_points, None)
+    vertices, faces = extract_surface(field, no_points, None)
     points = transform_points(grid.affine, vertices)
     return Shape(points, faces, {"uncertainty": sample_uncertainty(solid, points)})
-
-
-def copy_closed_mesh(scan: Shape) -> Shape:
-    """Return the mesh of a `scan` that `is_closed_solid`, with every vertex marked as observed."""
-    observed = np.ones(len(scan.points), np.uint8)
-    uncertainty = np.zeros(len(scan.points), np.float32)
-    return replace(scan, fields={**scan.fields, "observed": observed, "uncertainty": uncertainty})
 
 
 def build_mesh(
@@ -57,47 +68,43 @@ def build_mesh(
 ) -> Shape:
     """Return a closed, manifold mesh that follows `scan` where it exists and `solid` elsewhere.
 
-    Parameters
-    ----------
-    solid
-        The prior's prediction.
-    scan
-        A cloud or a mesh of n points, in its own frame and units. A mesh keeps its triangles, and
-        is returned unchanged if it is closed. A cloud's `sensor` or normals give its outer side.
-    is_inlier
-        (n,) nonzero for the points of `scan` that belong to the object.
-    support_plane
-        The plane that the object stands on, in the scan's frame. Nothing extends below it.
-    up
-        (3,) in the scan's frame. A vessel that opens this way stays open; by default, +Y or +Z.
-
-    Returns
-    -------
-    Shape
-        A mesh in the scan's frame with outward faces, the scan's colors and texture, and the
-        vertex fields `observed` and `uncertainty`.
+    `scan` is a cloud, whose `sensor` or normals give its outer side, or a mesh, which keeps its
+    triangles and is unchanged if it is closed. (n,) `is_inlier` is nonzero for the object's points.
+    Nothing extends below `support_plane`. A vessel that opens along (3,) `up`, by default +Y or +Z,
+    stays open. Both are in the scan's frame, as is the result, which has outward faces, the scan's
+    colors and texture, and the vertex fields `observed` and `uncertainty`.
     """
     if is_closed_solid(scan):
-        return copy_closed_mesh(scan)
+        observed, zeros = np.ones(len(scan.points), np.uint8), np.zeros(len(scan.points), "f4")
+        return replace(scan, fields=scan.fields | {"observed": observed, "uncertainty": zeros})
     is_inlier = np.asarray(is_inlier, bool)
     points = transform_points(np.linalg.inv(solid.pose), scan.points)
-    if scan_mesh := extract_scan_mesh(scan, points, is_inlier, support_plane):
+    scan_mesh = None
+    if scan.faces is not None:
+        kept = np.flatnonzero(mask_object_faces(scan.points, scan.faces, is_inlier, support_plane))
+        scan_mesh = repair_mesh(points, scan.faces, kept) if len(kept) else None
+    if scan_mesh and len(scan_mesh.faces):
         grid = resample_solid(solid, scan_mesh.points, MESH_GRID_SIZE)
     else:
         indices = sample_rows(np.flatnonzero(is_inlier), MAX_CLOUD_POINTS)
         has_sensor = scan.sensor is not None or bool(scan.views)
-        grid, detail = resample_for_cloud(solid, points[indices], has_sensor)
+        cloud = points[indices]
+        size = solid.sdf.spacing * max(solid.sdf.values.shape) / CLOUD_GRID_SIZE  # of a voxel
+        spacing, gain = (1, 0) if solid.noise and has_sensor else estimate_detail(cloud / size)
+        zoom = float(np.clip(gain * MIN_SPACING / (spacing + 1e-9), 1, 2))
+        solid = replace(solid, noise=(1 - gain) * solid.noise)
+        grid = resample_solid(solid, cloud, round(zoom * CLOUD_GRID_SIZE))
     to_scan, to_grid = solid.pose @ grid.affine, np.linalg.inv(grid.affine)
     voxel_size, rotation = float(get_scale(to_scan)), get_rotation(to_scan)
     plane = support_plane and support_plane.transform(np.linalg.inv(to_scan))
-    if scan_mesh:
+    if scan_mesh and len(scan_mesh.faces):
         scan_mesh = replace(scan_mesh, points=transform_points(to_grid, scan_mesh.points))
         ups = (np.eye(3)[1:] if up is None else up[None]) @ rotation
         mesh = fit_to_mesh(grid, scan_mesh, np.asarray(scan.faces), plane, ups)
     else:
         outward = get_outward_directions(scan, indices) @ rotation
-        cloud = transform_points(to_grid, points[indices])
-        mesh = fit_to_cloud(grid, cloud, outward, has_sensor, plane, detail)
+        cloud = transform_points(to_grid, cloud)
+        mesh = fit_to_cloud(grid, cloud, outward, has_sensor, plane, zoom * spacing, gain)
         mesh = replace(mesh, sources=indices[mesh.sources])
 
     predicted = sample_uncertainty(solid, transform_points(grid.affine, mesh.points))
@@ -119,28 +126,6 @@ def build_mesh(
     return shape
 
 
-def extract_scan_mesh(
-    scan: Shape, points: Points, is_inlier: Array, support_plane: Plane | None
-) -> ScanMesh | None:
-    """Return the object's sound triangles on the transformed `points`, or None if it has none."""
-    if scan.faces is None:
-        return None
-    is_kept = mask_object_faces(scan.points, scan.faces, is_inlier, support_plane)
-    mesh = repair_mesh(points, scan.faces, np.flatnonzero(is_kept)) if is_kept.any() else None
-    return mesh if mesh and len(mesh.faces) else None
-
-
-def resample_for_cloud(
-    solid: SolidEstimate, cloud: Points, has_sensor: bool
-) -> tuple[VoxelSolid, Detail]:
-    """Return `solid` on the grid that suits a `cloud` in the prior's frame, and its detail."""
-    voxel_size = solid.sdf.spacing * max(solid.sdf.values.shape) / CLOUD_GRID_SIZE
-    spacing, gain = (1, 0) if solid.noise and has_sensor else estimate_detail(cloud / voxel_size)
-    zoom = float(np.clip(gain * MIN_SPACING / (spacing + 1e-9), 1, 2))
-    solid = replace(solid, noise=(1 - gain) * solid.noise)
-    return resample_solid(solid, cloud, round(zoom * CLOUD_GRID_SIZE)), Detail(zoom * spacing, gain)
-
-
 def get_outward_directions(scan: Shape, indices: Array) -> Points:
     """Return unit vectors on the outer side of `scan.points[indices]`, or zeros if unknown."""
     points = scan.points[indices]
@@ -152,3 +137,66 @@ def get_outward_directions(scan: Shape, indices: Array) -> Points:
         normals = np.stack([scan.fields[name][indices] for name in NORMAL_FIELDS], 1, dtype=float)
         return normalize_vectors(np.nan_to_num(normals))
     return np.zeros((len(indices), 3))
+
+
+def fit_to_cloud(
+    solid: VoxelSolid,
+    cloud: Points,
+    outward: Points,
+    has_sensor: bool,
+    plane: Plane | None,
+    spacing: float,
+    gain: float,
+) -> FittedMesh:
+    """Return the surface of `solid`, fitted to the (n, 3) `cloud`, which is in random order.
+
+    (n, 3) `outward` are its normals, zeros or, with `has_sensor`, the directions to the sensor.
+    `spacing` and `gain` are as in `estimate_detail`.
+    """
+    surface = fit_cloud_surface(cloud[:MAX_FUSED_POINTS], outward[:MAX_FUSED_POINTS], solid)
+    if gain:
+        plane = plane or find_base(solid, surface, cloud, None)
+    # The prior has used a sensor already.
+    field = build_field(solid, surface, plane, has_normals=bool(outward.any()) and not has_sensor)
+    anchors = surface.points[: 0 if solid.noise else None]  # they keep a small component
+    points, faces = extract_surface(field, anchors, plane)
+    if gain:
+        points, faces = refine_to_cloud(points, faces, cloud, spacing, gain)
+    points = flatten_base(points, plane)
+    points = smooth_intersections(points, faces, np.zeros(len(points), bool), False)[0]
+    distances, sources = find_approximate_nearest(points, cloud)
+    max_distance = max(1.3 * np.median(surface.spacings), 1) + surface.noise + solid.noise
+    errors = distances + 0.5 + 2 * surface.noise
+    errors = 0.7 * (errors + solid.noise) if solid.noise else errors
+    return FittedMesh(points, faces, sources, distances < max_distance, errors)
+
+
+def fit_to_mesh(
+    solid: VoxelSolid, scan: ScanMesh, scan_faces: Array, plane: Plane | None, up: Points
+) -> FittedMesh:
+    """Return the triangles of `scan`, closed with caps and with the surface of `solid`.
+
+    `scan_faces` are the faces from before the repair, which `scan.corners` index. (k, 3) `up` are
+    the directions that may be up.
+    """
+    scan = stitching.orient_patches(scan, solid)
+    scan_points, scan_sources = scan.points, np.empty(len(scan.points), int)
+    scan_sources[scan.faces] = scan_faces.flat[scan.corners]
+    plane = plane or find_base(solid, sample_mesh_surface(scan.points, scan.faces), scan.points, up)
+    scan = fill_holes(scan, plane)
+    if (pair_half_edges(scan.faces)[2] == 1).any():
+        surface = sample_mesh_surface(scan.points, scan.faces)
+        field = build_field(replace(solid, noise=0), surface, plane, has_normals=True)
+        points, faces = extract_surface(field, surface.points, plane)
+        scan = stitching.stitch_scan(points, faces, field, scan)
+    scan = stitching.remove_fragments(replace(scan, points=flatten_base(scan.points, plane)))
+    scan = stitching.remove_intersections(scan)
+    points, faces, corners = scan.points, scan.faces, scan.corners
+
+    sources = np.full(len(points), -1)
+    sources[faces[corners >= 0]] = scan_faces.flat[corners[corners >= 0]]
+    is_observed = sources >= 0
+    nearest = find_approximate_nearest(points[~is_observed], scan_points)[1]
+    sources[~is_observed] = scan_sources[nearest]
+    errors = np.full(len(points), MESH_ERROR)
+    return FittedMesh(points, faces, sources, is_observed, errors, corners)

@@ -4,8 +4,6 @@ The mesh is subdivided to the cloud's spacing and fitted to it by least squares.
 held out of the fit choose its penalty on curvature.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 from scipy.sparse import csr_array, eye_array
 from scipy.sparse.linalg import LinearOperator, cg
@@ -28,19 +26,14 @@ Beyond is a depth camera, whose noise is smooth, so that held-out points would c
 """
 
 
-class Detail(NamedTuple):
-    spacing: float  # between a cloud's points
-    gain: float  # the weight, from 0 to 1, of its features that are narrower than a few voxels
-
-
-def estimate_detail(cloud: Points) -> Detail:
-    """Return the detail that the density and the noise of `cloud`, in random order, support."""
+def estimate_detail(cloud: Points) -> tuple[float, float]:
+    """Return the spacing of `cloud`, in random order, and the gain (0 to 1) of its fine detail."""
     tree = KDTree(cloud, balanced_tree=False, compact_nodes=False)
     distances, neighbors = tree.query(cloud[:500], range(1, min(len(cloud), 16) + 1))
     spacing = float(np.median(distances[:, -1]) * np.sqrt(np.pi / neighbors.shape[1]))
     noise = float(np.median(fit_planes(cloud[neighbors], np.ones(neighbors.shape))[2][:, 0]))
     noise = max(noise, 0.025)  # a sparse cloud has no fine detail, however exact it is
-    return Detail(spacing, float(np.interp(noise * spacing, STANDARD_ERRORS, (1, 0))))
+    return spacing, float(np.interp(noise * spacing, STANDARD_ERRORS, (1, 0)))
 
 
 def locate_points(points: Points, faces: Array, cloud: Points) -> csr_array:
@@ -104,17 +97,16 @@ def fit_vertices(
 
 
 def refine_to_cloud(
-    points: Points, faces: Array, cloud: Points, detail: Detail
+    points: Points, faces: Array, cloud: Points, spacing: float, gain: float
 ) -> tuple[Points, Array]:
-    """Return a closed mesh with the `detail` of `cloud`, which is in random order."""
+    """Return a closed mesh with the detail of `cloud`, which is in random order."""
     for edge_length in (0.5, 0.25):
-        if edge_length < 1.2 * detail.spacing:
+        if edge_length < 1.2 * spacing:
             break
         sample = cloud[: POINTS_PER_VERTEX * len(points) // 2]
-        points, is_scanned = fit_vertices(points, faces, sample, PENALTIES[1:2], detail.gain)
+        points, is_scanned = fit_vertices(points, faces, sample, PENALTIES[1:2], gain)
         starts, ends = topology.get_half_edge_vertices(faces)
-        is_long = np.linalg.norm(points[starts] - points[ends], axis=1) > 1.3 * edge_length
-        is_long &= is_scanned[starts] & is_scanned[ends]
-        points, faces = topology.split_edges(points, faces, is_long)
+        mask = is_scanned[starts] & is_scanned[ends]
+        points, faces = topology.split_edges(points, faces, 1.3 * edge_length, mask)
     sample = cloud[: POINTS_PER_VERTEX * len(points)]
-    return fit_vertices(points, faces, sample, PENALTIES, detail.gain)[0], faces
+    return fit_vertices(points, faces, sample, PENALTIES, gain)[0], faces

@@ -33,28 +33,24 @@ def append_corners(points: Points, faces: Array, corners: Array) -> ScanMesh:
     return ScanMesh(points, faces, np.vstack([corners, np.full_like(faces[len(corners) :], -1)]))
 
 
-def weld_vertices(points: Points, faces: Array) -> Array:
-    """Return (m, 3) `faces` with the same index for vertices that coincide."""
+def weld_vertices(points: Points, faces: Array) -> tuple[Array, Array]:
+    """Return (m, 3) `faces` with coincident vertices merged, and (m,) True where three remain."""
     vertices = np.flatnonzero(np.bincount(faces.ravel()))
     tolerance = WELD_TOLERANCE * compute_diagonal(points[vertices]) or 1.0
     keys = compute_voxel_keys(points[vertices], tolerance)
     _, first_indices, groups = np.unique(keys, return_index=True, return_inverse=True)
     representatives = np.empty(len(points), np.int64)
     representatives[vertices] = vertices[first_indices[groups]]
-    return representatives[faces]
-
-
-def mask_proper_faces(faces: Array) -> Array:
-    """Return (m,) True for the faces with three distinct vertices."""
-    return (faces != np.roll(faces, 1, axis=1)).all(axis=1)
+    faces = representatives[faces]
+    return faces, (faces != np.roll(faces, 1, axis=1)).all(axis=1)
 
 
 def is_closed_solid(scan: Shape) -> bool:
     """Return whether `scan` is a closed mesh with outward faces, once equal vertices are merged."""
     if scan.faces is None or len(scan.faces) < 4:
         return False
-    faces = weld_vertices(scan.points, scan.faces)
-    if not is_closed_manifold(faces := faces[mask_proper_faces(faces)]):
+    faces, is_proper = weld_vertices(scan.points, scan.faces)
+    if not is_closed_manifold(faces := faces[is_proper]):
         return False
     points = scan.points.astype(float) - scan.points[0]
     volume = np.vdot(compute_area_normals(points[faces]), points[faces[:, 0]]) / 3
@@ -65,16 +61,6 @@ def is_closed_manifold(faces: Array) -> bool:
     """Return whether every edge has two faces, which are oriented consistently."""
     first, second, face_counts = pair_half_edges(faces)
     return bool((face_counts == 2).all() and (faces.flat[first] != faces.flat[second]).all())
-
-
-def mask_flipped_faces(points: Points, faces: Array) -> Array:
-    """Return (m,) True for the faces whose orientation opposes most of their component's area."""
-    first, second, _ = pair_half_edges(faces)
-    is_opposed = faces.flat[first] == faces.flat[second]
-    kept, flipped = label_sides(first // 3, second // 3, is_opposed, len(faces))
-    face_areas = np.linalg.norm(compute_area_normals(points[faces]), axis=1)
-    areas = np.bincount(kept, face_areas, 2 * len(faces))
-    return (areas[flipped] > areas[kept]) | ((areas[flipped] == areas[kept]) & (flipped < kept))
 
 
 def mask_object_faces(points: Points, faces: Array, is_inlier: Array, plane: Plane | None) -> Array:
@@ -104,11 +90,18 @@ def repair_mesh(points: Points, faces: Array, indices: Array) -> ScanMesh:
     Duplicate vertices and faces are merged, flipped faces are reversed, and the faces at
     non-manifold edges are removed.
     """
-    faces = weld_vertices(points, faces[indices])
+    faces, is_proper = weld_vertices(points, faces[indices])
     distinct = find_unique_rows(np.sort(faces, axis=1))[0]
-    distinct = distinct[mask_proper_faces(faces[distinct])]
+    distinct = distinct[is_proper[distinct]]
     faces, corners = faces[distinct], 3 * indices[distinct, None] + np.arange(3)
-    is_flipped = mask_flipped_faces(points, faces)
+
+    # A face is flipped if its orientation opposes most of its component's area.
+    first, second, _ = pair_half_edges(faces)
+    is_opposed = faces.flat[first] == faces.flat[second]
+    kept, flipped = label_sides(first // 3, second // 3, is_opposed, len(faces))
+    face_areas = np.linalg.norm(compute_area_normals(points[faces]), axis=1)
+    areas = np.bincount(kept, face_areas, 2 * len(faces))
+    is_flipped = (areas[flipped] > areas[kept]) | (areas[flipped] == areas[kept]) & (flipped < kept)
     faces[is_flipped], corners[is_flipped] = faces[is_flipped, ::-1], corners[is_flipped, ::-1]
 
     first, second, face_counts = pair_half_edges(faces)

@@ -8,13 +8,14 @@ from scipy.spatial import KDTree
 from shapefill.geometry.arrays import Array, Points
 from shapefill.geometry.sampling import compute_voxel_keys
 from shapefill.geometry.triangles import compute_area_normals, normalize_vectors
-from shapefill.meshing.orientation import combine_votes
-from shapefill.meshing.resampling import VoxelSolid
-from shapefill.meshing.topology import sum_by_index
+from shapefill.meshing.fields import VoxelSolid
+from shapefill.meshing.topology import label_sides
 
 CELL_SIZE = 1.5
 NEIGHBOR_COUNT = 14
 SAMPLES_PER_AREA, MAX_MESH_SAMPLES = 5, 1_000_000
+MIN_AGREEMENT = 0.3  # the correlation with the prior's votes below which the scan's are ignored
+MIN_SMOOTH_COSINE, MAX_TANGENT_SINE = 0.95, 0.3
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +32,7 @@ def average_by_voxel(rows: Array, cell_size: float) -> Array:
     """Return the mean of the (n, c) `rows` in each cell. Columns 0 to 2 are coordinates."""
     keys = compute_voxel_keys(rows[:, :3], cell_size)
     _, indices, counts = np.unique(keys, return_inverse=True, return_counts=True)
-    return sum_by_index(indices, rows) / counts[:, None]
+    return np.stack([np.bincount(indices, column) for column in rows.T], axis=1) / counts[:, None]
 
 
 def fit_planes(neighborhoods: Points, weights: Array) -> tuple[Points, Points, Array]:
@@ -41,6 +42,29 @@ def fit_planes(neighborhoods: Points, weights: Array) -> tuple[Points, Points, A
     offsets = (neighborhoods - centers[:, None]) * np.sqrt(weights)[..., None]
     variances, axes = np.linalg.eigh(offsets.mT @ offsets)
     return centers, axes[..., 0], np.sqrt(variances.clip(0))
+
+
+def combine_votes(
+    points: Points, normals: Points, neighbors: Array, outward: Points, slopes: Array
+) -> Array:
+    """Return (n,) votes from -1 to 1 for `normals`, which are positive if those point outwards.
+
+    (n, 3) `outward` are the scan's own directions to its outer side, or zeros. They decide, unless
+    they disagree overall with the (n,) `slopes` of the prediction, as unoriented normals do.
+    """
+    predicted = np.sign(slopes) * np.clip(2 * np.abs(slopes) - 1.2, 0, 1)
+    measured = np.clip(3 * np.einsum("ij,ij->i", outward, normals), -1, 1)
+    products = predicted * measured
+    if measured.any() and products.sum() >= MIN_AGREEMENT * np.abs(products).sum():
+        return np.clip(1.5 * measured + 0.5 * predicted, -1, 1)
+    # Otherwise, average the predicted votes over each smooth patch of the (n, k) `neighbors` graph.
+    starts, ends = np.repeat(np.arange(len(points)), neighbors.shape[1]), neighbors.ravel()
+    cosines = np.einsum("ij,ij->i", normals[starts], normals[ends])
+    sines = np.einsum("ij,ij->i", normals[starts], normalize_vectors(points[ends] - points[starts]))
+    is_smooth = (np.abs(cosines) > MIN_SMOOTH_COSINE) & (np.abs(sines) < MAX_TANGENT_SINE)
+    sides = label_sides(starts[is_smooth], ends[is_smooth], cosines[is_smooth] < 0, len(points))
+    means = np.bincount(sides.ravel(), np.r_[predicted, -predicted]) / np.bincount(sides.ravel())
+    return np.clip(predicted + 8 * means[sides[0]], -1, 1)
 
 
 def fit_cloud_surface(points: Points, outward: Points, solid: VoxelSolid) -> ScanSurface:

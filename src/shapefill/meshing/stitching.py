@@ -8,11 +8,10 @@ import numpy as np
 from shapefill.geometry.arrays import Array, Points
 from shapefill.geometry.triangles import compute_area_normals, normalize_vectors
 from shapefill.meshing import topology
-from shapefill.meshing.fields import sample_field
+from shapefill.meshing.fields import VoxelSolid, sample_field
 from shapefill.meshing.holes import close_boundaries
 from shapefill.meshing.intersections import smooth_intersections
 from shapefill.meshing.repair import ScanMesh, append_corners
-from shapefill.meshing.resampling import VoxelSolid
 
 MIXED_FRACTION = 0.25  # with more of its area flipped, a component has no orientation of its own
 SEAM_WIDTH = 0.5  # the least distance between the scan and a generated vertex
@@ -40,34 +39,25 @@ def orient_patches(mesh: ScanMesh, solid: VoxelSolid) -> ScanMesh:
     was_flipped = mesh.corners[:, 0] > mesh.corners[:, 2]
     is_mixed = np.bincount(patches, areas * (was_flipped - MIXED_FRACTION)) > 0
     is_reversed = np.where(is_mixed, np.bincount(patches, votes.sum(axis=1)) < 0, is_inverted)
-    is_reversed = is_reversed[patches, None]
-    return ScanMesh(
-        mesh.points,
-        np.where(is_reversed, mesh.faces[:, ::-1], mesh.faces),
-        np.where(is_reversed, mesh.corners[:, ::-1], mesh.corners),
-    )
+    faces = np.where(is_reversed[patches, None], mesh.faces[:, ::-1], mesh.faces)
+    corners = np.where(is_reversed[patches, None], mesh.corners[:, ::-1], mesh.corners)
+    return ScanMesh(mesh.points, faces, corners)
 
 
-def mask_covered_vertices(
-    points: Points, faces: Array, scan_points: Points, scan_faces: Array
-) -> Array:
+def mask_covered_vertices(points: Points, faces: Array, scan: ScanMesh) -> Array:
     """Return (n,) True for the vertices of a closed mesh where the scan is the surface."""
     import igl
 
-    squares, nearest_faces, nearest = igl.point_mesh_squared_distance(
-        points, scan_points, scan_faces
-    )
+    squares, indices, nearest = igl.point_mesh_squared_distance(points, scan.points, scan.faces)
     distances = np.sqrt(squares)
-    scan_normals = normalize_vectors(compute_area_normals(scan_points[scan_faces[nearest_faces]]))
+    scan_normals = normalize_vectors(compute_area_normals(scan.points[scan.faces[indices]]))
     agreements = np.einsum("ij,ij->i", topology.compute_vertex_normals(points, faces), scan_normals)
     heights = np.einsum("ij,ij->i", points - nearest, scan_normals)
-    boundary = igl.boundary_facets(scan_faces)[0]
-    is_over_interior = igl.point_mesh_squared_distance(nearest, scan_points, boundary)[0] > 0.05**2
+    boundary = igl.boundary_facets(scan.faces)[0]
+    is_over_interior = igl.point_mesh_squared_distance(nearest, scan.points, boundary)[0] > 0.05**2
     # The back of a thin part is near the scan too, but it is behind it and faces away.
     is_same_side = (agreements > -0.2) | (heights > 0)
-    return (distances < SEAM_WIDTH) | (
-        is_over_interior & is_same_side & (distances < MAX_COVER_DISTANCE)
-    )
+    return distances < np.where(is_over_interior & is_same_side, MAX_COVER_DISTANCE, SEAM_WIDTH)
 
 
 def stitch_scan(points: Points, faces: Array, field: Array, scan: ScanMesh) -> ScanMesh:
@@ -78,17 +68,14 @@ def stitch_scan(points: Points, faces: Array, field: Array, scan: ScanMesh) -> S
     is_kept = np.bincount(patches, np.where(distances < MAX_PATCH_DISTANCE, areas, -areas)) > 0
     # An inner wall is far from the field's surface.
     is_kept |= np.bincount(patches, areas) > MIN_AREA_FRACTION * areas.sum()
-    is_kept = is_kept[patches]
-    if not len(scan_faces := scan.faces[is_kept]):
+    scan = ScanMesh(scan.points, scan.faces[is_kept[patches]], scan.corners[is_kept[patches]])
+    if not len(scan.faces):
         return ScanMesh(points, faces, np.full(faces.shape, -1))
 
-    is_covered = mask_covered_vertices(points, faces, scan.points, scan_faces)
-    faces = faces[~is_covered[faces].any(axis=1)]
+    faces = faces[~mask_covered_vertices(points, faces, scan)[faces].any(axis=1)]
     points, faces = topology.split_nonmanifold_vertices(points, faces)
-    points, faces = close_boundaries(
-        np.vstack([scan.points, points]), np.vstack([scan_faces, faces + len(scan.points)])
-    )
-    return append_corners(points, faces, scan.corners[is_kept])
+    faces = np.vstack([scan.faces, faces + len(scan.points)])
+    return append_corners(*close_boundaries(np.vstack([scan.points, points]), faces), scan.corners)
 
 
 def remove_fragments(mesh: ScanMesh) -> ScanMesh:
@@ -114,8 +101,7 @@ def remove_intersections(mesh: ScanMesh) -> ScanMesh:
         is_kept = ~np.isin(faces, faces[is_intersecting & is_generated]).any(axis=1)
         if is_last or is_kept.all() or is_kept.mean() < 0.98:
             break
-        points, faces = close_boundaries(
-            *topology.split_nonmanifold_vertices(points, faces[is_kept])
-        )
+        points, faces = topology.split_nonmanifold_vertices(points, faces[is_kept])
+        points, faces = close_boundaries(points, faces)
         mesh = remove_fragments(append_corners(points, faces, mesh.corners[is_kept]))
     return ScanMesh(points, faces, mesh.corners)

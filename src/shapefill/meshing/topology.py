@@ -47,19 +47,12 @@ def label_face_components(faces: Array) -> Array:
     return label_components(starts, ends, faces.max(initial=0) + 1)[faces[:, 0]]
 
 
-def sum_by_index(indices: Array, values: Array, count: int = 0) -> Array:
-    """Return the (count, c) sums of the rows of (n, c) `values` that have the same index."""
-    return np.stack([np.bincount(indices, column, count) for column in values.T], axis=1)
-
-
 def compute_vertex_normals(points: Points, faces: Array) -> Points:
     """Return (n, 3) unit normals, weighted by area."""
     import igl
 
-    weighting = igl.PER_VERTEX_NORMALS_WEIGHTING_TYPE_AREA
-    return np.nan_to_num(
-        igl.per_vertex_normals(np.array(points, float), np.array(faces, "i8"), weighting)
-    )
+    mesh = np.array(points, float), np.array(faces, "i8")
+    return np.nan_to_num(igl.per_vertex_normals(*mesh, igl.PER_VERTEX_NORMALS_WEIGHTING_TYPE_AREA))
 
 
 def build_averaging_matrix(faces: Array, vertex_count: int) -> csr_array:
@@ -89,9 +82,10 @@ def split_nonmanifold_vertices(points: Points, faces: Array) -> tuple[Points, Ar
     return split_points, fans.reshape(-1, 3).astype(np.int64)
 
 
-def split_edges(points: Points, faces: Array, is_split: Array) -> tuple[Points, Array]:
-    """Bisect the edges with a True in `is_split`, which has one entry for each half-edge."""
+def split_edges(points: Points, faces: Array, length: float, mask: Array) -> tuple[Points, Array]:
+    """Bisect the edges that exceed `length` and are True in the (3m,) `mask` of half-edges."""
     starts, ends = get_half_edge_vertices(faces)
+    is_split = mask & (np.linalg.norm(points[starts] - points[ends], axis=1) > length)
     keys, indices = np.unique(compute_edge_keys(starts, ends)[is_split], return_inverse=True)
     midpoints = np.full(faces.shape, -1)
     midpoints.flat[is_split] = len(points) + indices

@@ -5,15 +5,9 @@ from collections.abc import Sequence
 
 from einops import rearrange, reduce
 
-from shapefill.models import network
+from shapefill.models import kernels, network
 from shapefill.models.devices import DeviceArray, get_namespace
-from shapefill.models.kernels import (
-    apply_convolution,
-    apply_layer_norm,
-    apply_linear,
-    apply_silu,
-    compute_attention,
-)
+from shapefill.models.kernels import apply_convolution, apply_layer_norm, apply_linear, apply_silu
 
 HEAD_WIDTH = 32
 
@@ -81,7 +75,8 @@ def apply_attention_block(
     tokens = tokens + apply_linear(embedding, block["shift"])[:, None]
     normalized = apply_layer_norm(tokens, block["norm_attention"])
     heads = apply_linear(normalized, block["query_key_value"])
-    attended = compute_attention(*rearrange(heads, "b n (i h c) -> i b h n c", i=3, c=HEAD_WIDTH))
+    heads = rearrange(heads, "b n (i h c) -> i b h n c", i=3, c=HEAD_WIDTH)
+    attended = kernels.compute_attention(*heads)
     tokens = tokens + apply_linear(rearrange(attended, "b h n c -> b n (h c)"), block["merge"])
     hidden = apply_linear(apply_layer_norm(tokens, block["mlp"]["0"]), block["mlp"]["1"])
     return tokens + apply_linear(apply_silu(hidden), block["mlp"]["3"])

@@ -16,8 +16,7 @@ from shapefill.geometry.arrays import Array, Points
 from shapefill.geometry.planes import Plane
 from shapefill.geometry.primitives import CENTER, HALF_SIZES, Primitive
 from shapefill.geometry.surfaces import ScalarGrid
-from shapefill.meshing.erosion import erode_solid
-from shapefill.meshing.fields import round_to_voxels, sample_grid
+from shapefill.meshing.fields import erode_solid, round_to_voxels, sample_grid
 from shapefill.refinement.cost import COMPLEXITIES, build_probes, compute_cost
 from shapefill.refinement.evidence import Evidence, collect_evidence
 from shapefill.refinement.fitting import fit_primitives, refine_primitive

@@ -166,26 +166,19 @@ class SceneReader:
         uv = np.where([sampler.get(f"wrap{a}") == CLAMP_TO_EDGE for a in "ST"], uv.clip(0, 1), uv)
         return bake_texture(shape, Texture(image, (uv * [1, -1] + [0, 1])[faces], maps))
 
-    def read_maps(
-        self, entries: dict[str, Any], names: list[str], color: Array
-    ) -> dict[str, Array]:
+    def read_maps(self, entries: dict, names: list[str], color: Array) -> dict[str, Array]:
         """Return the images `names` of a material that share one uv set, times their factors."""
+        roughness, metalness = entries.get("roughnessFactor", 1), entries.get("metallicFactor", 1)
         factors = {
             "baseColorTexture": color,
             "emissiveTexture": entries.get("emissiveFactor", [0, 0, 0]),
-            "metallicRoughnessTexture": [
-                1,
-                entries.get("roughnessFactor", 1),
-                entries.get("metallicFactor", 1),
-            ],
+            "metallicRoughnessTexture": [1, roughness, metalness],
         }
-        maps = {}
+        maps, uv_set = {}, entries[names[0]].get("texCoord", 0)
         for name in names:
             texture = self.document["textures"][entries[name]["index"]]
             image = self.read_image(texture, np.array(factors.get(name, [1] * 3)), "Rough" in name)
-            if image is not None and entries[name].get("texCoord", 0) == entries[names[0]].get(
-                "texCoord", 0
-            ):
+            if image is not None and entries[name].get("texCoord", 0) == uv_set:
                 maps[name] = image
         return maps
 
