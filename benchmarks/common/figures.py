@@ -12,8 +12,7 @@ from shapefill.geometry.arrays import Array
 from shapefill.geometry.sampling import sample_surface
 from shapefill.io.files import read_shape
 from shapefill.priors.registry import list_shipped_priors
-from shapefill.report.figure import compute_view_transforms
-from shapefill.report.render import render_layers
+from shapefill.report.figure import compute_view_transforms, render_layers
 from shapefill.report.view import build_report_view
 from shapefill.simulation.visibility import mask_below_plane
 

@@ -18,7 +18,7 @@ from common.overlap import compute_iou
 import shapefill
 from shapefill.geometry.arrays import Array
 from shapefill.geometry.transforms import build_similarity, compute_unit_frame, transform_points
-from shapefill.report.render import build_view_rotation, render_layers
+from shapefill.report.figure import build_view_rotation, render_layers
 from shapefill.report.view import Layer
 
 OBJECT_TOLERANCE = 0.002  # of the diagonal; scanned vertices that are farther away are floor

@@ -10,9 +10,8 @@ import numpy as np
 from PIL import Image, ImageOps
 
 import shapefill
-from shapefill.report.figure import compute_view_transforms
-from shapefill.report.render import render_layers
-from shapefill.report.scene_view import build_scene_view
+from shapefill.report.figure import compute_view_transforms, render_layers
+from shapefill.report.view import build_scene_view
 
 PANEL_SIZE = 480
 

@@ -11,14 +11,7 @@ import shapefill
 from shapefill.cli.arguments import Device, Output, Seed, Vector
 from shapefill.cli.batch import run_batch, select_local_gpu
 from shapefill.cli.console import logger, replace_keywords_with_flags
-from shapefill.cli.jobs import (
-    Job,
-    add_extra_outputs,
-    add_landmarks,
-    is_batch,
-    plan_jobs,
-    validate_distinct_paths,
-)
+from shapefill.cli.jobs import Job, add_extra_outputs, is_batch, plan_jobs, validate_distinct_paths
 from shapefill.cli.resume import Provenance, hash_settings
 from shapefill.completion.options import Options, parse_direction
 from shapefill.errors import InputError
@@ -137,7 +130,7 @@ def complete(
     # Imported here, so that --help does not wait for SciPy.
     from shapefill.morphometry import files as spine_files
     from shapefill.pipelines.selection import describe_terms, validate_options
-    from shapefill.priors.registry import load_prior
+    from shapefill.priors.registry import SHIPPED_DIRECTORY, list_shipped_priors, load_prior
     from shapefill.report.write import validate_report_path, write_report
 
     options: dict[str, Any] = vars(hints) | vars(sampling)
@@ -146,12 +139,14 @@ def complete(
     validated_options = Options(**options)
     in_batch = is_batch(scans) and not merge
     jobs = plan_jobs(scans, output, format, merge)
-    jobs = [add_extra_outputs(job, sampling.samples, report, in_batch, uncertainty) for job in jobs]
-    jobs = [add_landmarks(job, landmarks, in_batch) for job in jobs]
+    jobs = [replace(job, report=report, landmarks=landmarks) for job in jobs]
+    jobs = [add_extra_outputs(job, sampling.samples, in_batch, uncertainty) for job in jobs]
     if mesh:
         files.validate_mesh_format(jobs[0].output)
     as_mesh = mesh or get_format(jobs[0].output, writing=True).result_is_mesh
-    other_inputs = [*get_prior_paths(prior), *jobs[0].merged_sources]
+    shipped = {name: SHIPPED_DIRECTORY / f"{name}.safetensors" for name in list_shipped_priors()}
+    prior_paths = list(shipped.values()) if prior is None else [shipped.get(prior, Path(prior))]
+    other_inputs = [*prior_paths, *jobs[0].merged_sources]
     validate_distinct_paths(jobs, other_inputs, measurements)
     if measurements:
         is_resumed_table = resume and spine_files.is_measurement_table(measurements)
@@ -200,10 +195,8 @@ def complete(
         if job.landmarks and job.landmarks in paths:
             spine_files.write_markups(result.landmarks, scan.space, job.landmarks, may_replace)
         if measurements:
-            summaries[job] = {
-                "measurements": result.measurements,
-                "length_unit": result.length_unit,
-            }
+            unit = result.length_unit
+            summaries[job] = {"measurements": result.measurements, "length_unit": unit}
         if provenances:
             provenances[job].save(summaries.get(job))
         if scan.skipped:
@@ -234,11 +227,3 @@ def complete(
     if measurements and rows:
         spine_files.write_measurement_table(rows, measurements, overwrite=True)
     return status
-
-
-def get_prior_paths(prior: str | None) -> list[Path]:
-    """Return the prior files that the value of --prior can select."""
-    from shapefill.priors.registry import SHIPPED_DIRECTORY, list_shipped_priors
-
-    shipped = {name: SHIPPED_DIRECTORY / f"{name}.safetensors" for name in list_shipped_priors()}
-    return list(shipped.values()) if prior is None else [shipped.get(prior, Path(prior))]

@@ -17,7 +17,6 @@ OPTION_REFERENCE = re.compile(
     r"|kind|minutes|start|rate|widths|blocks|point_width|depth(?==)|grid_size|procedural_fraction"
     r")(?:=True|='?([\w.,+-]+)'?)?`"
 )
-FLAG_NAMES = {"start": "from"}  # `from` is reserved in Python
 
 logger = logging.getLogger("shapefill")
 
@@ -31,7 +30,7 @@ def replace_keywords_with_flags(message: str) -> str:
     """Rewrite `pose='aligned'` as --pose aligned, and `force=True` as --force."""
 
     def format_flag(match: re.Match[str]) -> str:
-        name = FLAG_NAMES.get(match[1], match[1]).replace("_", "-")
+        name = "from" if match[1] == "start" else match[1].replace("_", "-")  # a Python keyword
         return f"--{name} {match[2] or ''}".rstrip()
 
     return OPTION_REFERENCE.sub(format_flag, message)

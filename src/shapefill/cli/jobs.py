@@ -84,14 +84,13 @@ def add_name_tag(path: Path, tag: str) -> Path:
     return path.with_name(f"{stem}.{tag}{path.name[len(stem) :]}")
 
 
-def add_extra_outputs(
-    job: Job, sample_count: int, report: Path | None, in_batch: bool, uncertainty: bool
-) -> Job:
-    """Return `job` with the paths of its samples, its report and its uncertainty volume."""
+def add_extra_outputs(job: Job, sample_count: int, in_batch: bool, uncertainty: bool) -> Job:
+    """Add the samples and uncertainty volume. In a batch, tag the report's and landmarks' names."""
     samples = tuple(add_name_tag(job.output, f"sample-{k}") for k in range(1, sample_count + 1))
     stem, volume = get_stem(job.output), None
-    if report and in_batch:
-        report = add_name_tag(report, stem)
+    report = add_name_tag(job.report, stem) if job.report and in_batch else job.report
+    if (landmarks := job.landmarks) and in_batch:
+        landmarks = landmarks.with_name(f"{Path(landmarks.stem).stem}.{stem}.mrk.json")
     if uncertainty:
         if not get_format(job.output, writing=True).is_label_map:
             raise InputError(
@@ -99,14 +98,7 @@ def add_extra_outputs(
             )
         suffix = get_suffix(job.output).removeprefix(".seg")  # Slicer reads .seg.nrrd as segments
         volume = job.output.with_name(f"{stem}.uncertainty{suffix}")
-    return replace(job, samples=samples, report=report, uncertainty=volume)
-
-
-def add_landmarks(job: Job, path: Path | None, in_batch: bool) -> Job:
-    """Return `job` with the `path` of its landmarks, which in a batch is NAME.SCAN.mrk.json."""
-    if path and in_batch:
-        path = path.with_name(f"{Path(path.stem).stem}.{get_stem(job.output)}.mrk.json")
-    return replace(job, landmarks=path)
+    return replace(job, samples=samples, report=report, uncertainty=volume, landmarks=landmarks)
 
 
 def validate_distinct_paths(

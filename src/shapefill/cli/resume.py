@@ -59,16 +59,11 @@ class Provenance:
     def is_current(self, output: Path) -> bool:
         return output.is_file() and self.record.get(output.name) == self.create_entry(output)
 
-    def is_replaceable(self, output: Path) -> bool:
-        """Return whether `output` is missing, empty, or an unmodified earlier result."""
-        if not output.exists() or not output.stat().st_size:
-            return True
-        return self.record.get(output.name, {}).get("output") == hash_file(output)
-
     def select_outdated(self, shapes: Mapping[Path, Shape]) -> list[Path]:
         """Return the outputs to write for the new `shapes`. Unknown content is never replaced."""
         outdated = [path for path in self.job.output_paths if not self.is_current(path)]
-        unknown = [path for path in outdated if not self.is_replaceable(path)]
+        nonempty = (path for path in outdated if path.exists() and path.stat().st_size)
+        unknown = [p for p in nonempty if self.record.get(p.name, {}).get("output") != hash_file(p)]
         for path in unknown:
             # A report states the elapsed time, so only shapes can be compared.
             if not (has_content(path, shapes[path]) if path in shapes else shapes.keys() & unknown):

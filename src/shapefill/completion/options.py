@@ -91,9 +91,8 @@ class Options:
 
     @property
     def sensor_position(self) -> Array | None:
-        if self.sensor is None:
-            return None
-        return parse_numbers(self.sensor, (3,), "`sensor` must be X,Y,Z")
+        expected = "`sensor` must be X,Y,Z"
+        return None if self.sensor is None else parse_numbers(self.sensor, (3,), expected)
 
 
 def validate_count(name: str, count: Any, minimum: int, maximum: int) -> None:

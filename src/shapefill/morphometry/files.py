@@ -28,7 +28,6 @@ def validate_suffixes(table: Path | None, markups: Path | None) -> None:
 
 
 def is_measurement_table(path: Path) -> bool:
-    """Return whether `path` has the header that `write_measurement_table` writes."""
     return path.is_file() and path.read_bytes().startswith(f"{','.join(TABLE_COLUMNS)}\r".encode())
 
 
@@ -60,12 +59,8 @@ def write_markups(
 ) -> None:
     """Write `landmarks`, which are in `space`, in LPS. As in 3D Slicer, None means LPS."""
     signs, points = [-1, -1, 1] if space == "RAS" else 1, list[dict[str, Any]]()
-    for label, (_, position, uncertainty) in landmarks.items():
-        point = {
-            "id": str(len(points) + 1),
-            "label": label,
-            "position": (position * signs).tolist(),
-        }
+    for number, (label, (_, position, uncertainty)) in enumerate(landmarks.items(), 1):
+        point = {"id": str(number), "label": label, "position": (position * signs).tolist()}
         if uncertainty is not None:
             point |= {"uncertainty": uncertainty, "description": f"90% within {uncertainty:.2g}"}
         points.append(point | {"positionStatus": "defined", "locked": True})

@@ -36,22 +36,10 @@ def select_arch(vertebra: Vertebra, side: int) -> Array:
     return is_arch & (np.sign(left) * (np.abs(left) > MIDLINE_HALF_WIDTH) == side)
 
 
-def find_spinous_tip(vertebra: Vertebra) -> Array:
-    mask = select_arch(vertebra, 0)
-    return average_maximum(vertebra.surface[mask], -vertebra.local_surface[mask, 0])
-
-
 def find_lamina_edge(vertebra: Vertebra, direction: int) -> Array:
     """Return the upper (1) or lower (-1) end of the canal's posterior wall, on the midline."""
     anterior, left, superior = vertebra.local_surface[mask := select_arch(vertebra, 0)].T
     return average_maximum(vertebra.surface[mask], anterior + direction * superior - 2 * abs(left))
-
-
-def find_facet_joint(upper: Vertebra, lower: Vertebra, side: int) -> Array:
-    """Return the point midway between two arches, where they are closest on one `side`."""
-    points = upper.surface[select_arch(upper, side)]
-    distances, nearest = KDTree(lower.surface).query(points)
-    return average_maximum((points + lower.surface[nearest]) / 2, -distances / upper.size)
 
 
 def find_landmarks(vertebrae: dict[str, Vertebra]) -> dict[str, Landmark]:
@@ -59,13 +47,17 @@ def find_landmarks(vertebrae: dict[str, Vertebra]) -> dict[str, Landmark]:
     positions = {}
     for name, vertebra in vertebrae.items():
         positions[name, "body center"] = vertebra.center
-        positions[name, "spinous tip"] = find_spinous_tip(vertebra)
+        scores = -vertebra.local_surface[mask := select_arch(vertebra, 0), 0]
+        positions[name, "spinous tip"] = average_maximum(vertebra.surface[mask], scores)
     for (upper_name, upper), (lower_name, lower) in pairwise(vertebrae.items()):
         if np.linalg.norm(upper.center - lower.center) > 1.4 * max(upper.size, lower.size):
             continue  # a level between them is absent
         name = f"{upper_name}-{lower_name}"
-        positions[f"{name} left", "facet joint"] = find_facet_joint(upper, lower, 1)
-        positions[f"{name} right", "facet joint"] = find_facet_joint(upper, lower, -1)
+        for side_name, side in ("left", 1), ("right", -1):  # midway where the arches are closest
+            points = upper.surface[select_arch(upper, side)]
+            distances, nearest = KDTree(lower.surface).query(points)
+            joint = average_maximum((points + lower.surface[nearest]) / 2, -distances / upper.size)
+            positions[f"{name} {side_name}", "facet joint"] = joint
         edges = find_lamina_edge(upper, -1), find_lamina_edge(lower, 1)
         positions[name, "interlaminar window"] = np.mean(edges, axis=0)
     return {

@@ -21,14 +21,6 @@ MAX_CORE_RADIUS = 0.38  # RMS, in units of `Vertebra.size`; several bodies excee
 logger = logging.getLogger(__name__)
 
 
-def label_surfaces(mesh: Shape) -> Shape:
-    """Return a closed `mesh` with its own labels, or else with one for each connected surface."""
-    faces = np.asarray(mesh.faces)
-    components = label_components(faces[:, :2].ravel(), faces[:, 1:].ravel(), len(mesh.points))
-    labels = np.maximum(mesh.fields.get("label", 1 + components), 1)
-    return Shape(mesh.points, mesh.faces, {"label": labels}, space="RAS")
-
-
 def find_defect(vertebra: Vertebra, label: int, image: LabelMap | None) -> str | None:
     """Return why `vertebra`, which has `label` in `image`, is not one whole vertebra, or None."""
     if image:
@@ -62,7 +54,11 @@ def fit_vertebrae(shape: Shape) -> tuple[dict[int, Vertebra], Array]:
     """Return a label map's or a mesh's parts by label, without specks, and the spine's axis."""
     if not (is_closed_mesh(shape := weld_seams(shape)) or (shape.image and shape.faces is None)):
         raise InputError("is a point cloud or an open mesh, which has no volume")
-    labeled = shape if shape.faces is None else label_surfaces(shape)
+    labeled, faces = shape, shape.faces
+    if faces is not None:  # a mesh without labels gets one for each connected surface
+        surfaces = label_components(faces[:, :2].ravel(), faces[:, 1:].ravel(), len(shape.points))
+        labels = np.maximum(shape.fields.get("label", 1 + surfaces), 1)
+        labeled = Shape(shape.points, faces, {"label": labels}, space="RAS")
     if not (volumes := compute_part_volumes(labeled)):
         raise InputError("has no labeled voxel or closed surface")
     volumes = {label: v for label, v in volumes.items() if v > max(volumes.values()) / 50}

@@ -37,7 +37,19 @@ def build_object_mesh(completion: Completion, scan: PreprocessedScan) -> Shape:
     solid = completion.solid or predict_interior(completion, scan)
     is_inlier = scan.segmentation.mask_inliers(measured.points)
     mesh = build_mesh(solid, measured, is_inlier, scan.support_plane, scan.options.up_vector)
-    mesh = mesh if completion.solid else transfer_uncertainty(completion, mesh)
+    if not completion.solid:
+        # The general prior took the generated points for measurements, so it is too confident
+        # there. The generated vertices get the uncertainty of the completed cloud.
+        cloud = completion.shape
+        assert cloud
+        inliers = np.flatnonzero(cloud.fields["inlier"])
+        inliers = inliers[:: 1 + len(inliers) // MAX_GENERATED_POINTS]
+        nearest = inliers[find_approximate_nearest(mesh.points, cloud.points[inliers])[1]]
+        distances = np.linalg.norm(mesh.points - cloud.points[nearest], axis=1)
+        uncertainty = np.hypot(cloud.fields["uncertainty"][nearest], distances, dtype=np.float32)
+        is_observed = mesh.fields["observed"] > 0
+        uncertainty[is_observed] = mesh.fields["uncertainty"][is_observed]
+        mesh = replace(mesh, fields=mesh.fields | {"uncertainty": uncertainty})
     return simplify_mesh(mesh, scan.options.max_faces)
 
 
@@ -118,23 +130,6 @@ def predict_interior(completion: Completion, scan: PreprocessedScan) -> SolidEst
     solid = get_general_backend().complete_clouds([normalized], options)[0].solid
     assert solid
     return solid
-
-
-def transfer_uncertainty(completion: Completion, mesh: Shape) -> Shape:
-    """Return `mesh` with the uncertainty of the completed cloud on its generated vertices.
-
-    The general prior took the generated points for measurements, so it is too confident there.
-    """
-    cloud = completion.shape
-    assert cloud
-    inliers = np.flatnonzero(cloud.fields["inlier"])
-    inliers = inliers[:: 1 + len(inliers) // MAX_GENERATED_POINTS]
-    nearest = inliers[find_approximate_nearest(mesh.points, cloud.points[inliers])[1]]
-    distances = np.linalg.norm(mesh.points - cloud.points[nearest], axis=1)
-    uncertainty = np.hypot(cloud.fields["uncertainty"][nearest], distances, dtype=np.float32)
-    is_observed = mesh.fields["observed"] > 0
-    uncertainty[is_observed] = mesh.fields["uncertainty"][is_observed]
-    return replace(mesh, fields=mesh.fields | {"uncertainty": uncertainty})
 
 
 def has_normals(cloud: Shape) -> bool:

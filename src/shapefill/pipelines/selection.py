@@ -23,9 +23,8 @@ def find_option_conflict(kind: str, options: Options) -> str | None:
 
 def validate_options(options: Options, prior: Prior | None) -> None:
     """Raise InputError unless `prior`, or some kind if it is None, accepts `options`."""
-    methods = dict.fromkeys(
-        method for kind in registry.KINDS for method in registry.get_spec(kind).methods
-    )
+    specs = map(registry.get_spec, registry.KINDS)
+    methods = dict.fromkeys(method for spec in specs for method in spec.methods)
     if options.method_name not in methods:
         raise InputError(f"`method` must be one of {', '.join(methods)}, not {options.method!r}")
     if prior and (conflict := find_option_conflict(prior.kind, options)):

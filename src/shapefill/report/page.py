@@ -5,6 +5,7 @@ import json
 from html import escape
 from importlib.resources import files
 from io import BytesIO
+from itertools import chain, repeat
 from string import Template
 from typing import Any
 
@@ -16,6 +17,10 @@ from shapefill.report import view as contents
 from shapefill.report.view import Layer, ReportView
 
 INT16_MAX = 2**15 - 1
+TABLE_SECTION = '<h2>Measurements</h2><table id="measurements">{}</table><p class="caption">{}.</p>'
+POSE_SECTION = (
+    """<h2>Pose</h2><pre>{}</pre><p class="caption">From the prior's frame to the scan's.</p>"""
+)
 
 
 def render_page(view: ReportView, title: str) -> bytes:
@@ -27,6 +32,17 @@ def render_page(view: ReportView, title: str) -> bytes:
         "viewDirection": view.view_direction.tolist(),
     }
     notes = "".join(f"<li>{escape(note)}</li>" for note in view.notes)
+    legend = ""
+    for label, name in view.part_names.items():
+        style = f"background: {format_color(contents.get_label_colors(np.array(label)))}"
+        legend += f'<div><span class="swatch" style="{style}"></span>{escape(name)}</div>'
+    table = "".join(
+        f"<tr>{''.join(f'<{tag}>{escape(cell)}</{tag}>' for cell in row)}</tr>"
+        for row, tag in zip(view.measurements, chain(["th"], repeat("td")), strict=False)
+    )
+    pose_rows = [] if view.pose is None else view.pose.tolist()
+    pose = "\n".join(" ".join(f"{value:10.7g}" for value in row) for row in pose_rows)
+    colormap = contents.get_uncertainty_colors(np.linspace(0, 1, 9))
     text = Template(read_asset("page.html")).substitute(
         title=escape(title),
         statistics="".join(
@@ -34,14 +50,12 @@ def render_page(view: ReportView, title: str) -> bytes:
             for name, value in view.statistics.items()
         ),
         notes=notes and f"<h2>Notes</h2><ul>{notes}</ul>",
-        labels="".join(format_legend_entry(*item) for item in view.part_names.items()),
-        pose="" if view.pose is None else format_pose(view.pose),
-        colormap=", ".join(
-            map(format_color, contents.get_uncertainty_colors(np.linspace(0, 1, 9)))
-        ),
+        labels=legend,
+        pose=pose and POSE_SECTION.format(pose),
+        colormap=", ".join(map(format_color, colormap)),
         max_uncertainty=f"{view.max_uncertainty:g}",
         unit=view.unit,
-        measurements=format_measurement_table(view.measurements),
+        measurements=table and TABLE_SECTION.format(table, contents.MEASUREMENTS_CAPTION),
         disclaimer=view.disclaimer and f"<p><strong>{view.disclaimer}</strong></p>",
         scan_color=format_color(contents.SCAN_COLOR),
         clutter_color=format_color(contents.CLUTTER_COLOR),
@@ -61,27 +75,6 @@ def format_color(rgb: Any) -> str:
 
 def read_asset(name: str) -> str:
     return files("shapefill.report").joinpath("assets", name).read_text("utf-8")
-
-
-def format_legend_entry(label: int, name: str) -> str:
-    color = format_color(contents.get_label_colors(np.array(label)))
-    return f'<div><span class="swatch" style="background: {color}"></span>{escape(name)}</div>'
-
-
-def format_measurement_table(rows: list[list[str]]) -> str:
-    """Return the table of `rows`, of which the first is the header, or "" if there are none."""
-    body = "".join(
-        f"<tr>{''.join(f'<{tag}>{escape(cell)}</{tag}>' for cell in row)}</tr>"
-        for row, tag in zip(rows, ["th", *["td"] * len(rows)], strict=False)
-    )
-    caption = f'<p class="caption">{contents.MEASUREMENTS_CAPTION}.</p>'
-    return body and f'<h2>Measurements</h2><table id="measurements">{body}</table>{caption}'
-
-
-def format_pose(pose: Array) -> str:
-    matrix = "\n".join(" ".join(f"{value:10.7g}" for value in row) for row in pose)
-    caption = "From the prior's frame to the scan's."
-    return f'<h2>Pose</h2><pre>{matrix}</pre><p class="caption">{caption}</p>'
 
 
 def encode_layer(layer: Layer) -> dict[str, Any]:

@@ -12,8 +12,11 @@ from shapefill.geometry.sampling import sample_indices
 from shapefill.geometry.shape import Shape, Texture
 from shapefill.geometry.transforms import compute_unit_frame, transform_points
 from shapefill.io.colors import extract_colors
+from shapefill.io.textures import merge_scene
+from shapefill.scene.result import Scene
 
 MAX_LAYER_POINTS = 60_000
+VIEW_AZIMUTH, VIEW_ELEVATION = np.radians([20, 30])  # from a scene's sensor, and from its floor
 MEASUREMENTS_CAPTION = "Predicted measurements, with 90% intervals"
 MAX_CLUTTER_DISTANCE = 1.7  # from the view's center, in radii of the completion
 UNKNOWN_UNIT = "the scan's units"
@@ -70,20 +73,19 @@ def build_report_view(result: Result, as_mesh: bool = False, up: Array | None = 
     upright = np.linalg.inv(result.pose)
     if up is not None and result.solid and not result.scan.support_plane:
         upright = transforms.build_similarity(transforms.build_basis(up))
-    to_view = compute_view_frame(np.concatenate(framed_points), upright)
-    max_uncertainty = compute_max_uncertainty(shapes[0])
+    to_view = compute_unit_frame(transform_points(upright, np.concatenate(framed_points))) @ upright
+    max_uncertainty, has_parts = compute_max_uncertainty(shapes[0]), bool(result.part_names)
     scan = build_scan_layer(scan_points, to_view, is_over_mesh=shapes[0].faces is not None)
-    statistics = format_statistics(result, shapes[0], int((~is_inlier).sum()))
+    # A three-quarter view of the front, or of the back if the scan lies there.
+    x, y, _ = scan.points.mean(axis=0) if len(scan.points) else np.zeros(3)
+    direction = np.array([-0.7 if x < -0.2 else 0.7, np.copysign(0.62, y), 0.36])
     return ReportView(
         scan,
         build_clutter_layer(result.points[~is_inlier], to_view),
-        [
-            build_completion_layer(shape, to_view, max_uncertainty, bool(result.part_names))
-            for shape in shapes
-        ],
+        [build_completion_layer(shape, to_view, max_uncertainty, has_parts) for shape in shapes],
         max_uncertainty,
-        select_view_direction(scan.points),
-        statistics | format_inspection(result, as_mesh),
+        direction / np.linalg.norm(direction),
+        format_statistics(result, as_mesh),
         result.notes,
         result.part_names,
         result.pose,
@@ -93,9 +95,46 @@ def build_report_view(result: Result, as_mesh: bool = False, up: Array | None = 
     )
 
 
-def compute_view_frame(points: Points, upright: Array) -> Array:
-    """Return the (4, 4) transform `upright`, followed by one that gives `points` radius 1."""
-    return compute_unit_frame(transform_points(upright, points)) @ upright
+def build_scene_view(scene: Scene) -> ReportView:
+    """Return the view of all the objects of `scene`, over the rest of its frame."""
+    no_fields = dict.fromkeys(("observed", "uncertainty", "label"), np.empty(0))
+    parts = [Shape(np.empty((0, 3)), np.empty((0, 3), int), no_fields)]  # a scene may be empty
+    for label, part in zip(scene.objects, scene.meshes.values(), strict=True):
+        fields = part.fields | {"label": np.full(len(part.points), label)}
+        parts.append(Shape(part.points, part.faces, fields))
+    frame_points, mesh = scene.frame.shape.points, merge_scene(parts)
+    framed_points = mesh.points if scene.objects else crop_to_percentiles(frame_points)
+    upright = transforms.build_similarity(transforms.build_basis(scene.floor.normal))
+    to_view = compute_unit_frame(transform_points(upright, framed_points)) @ upright
+    max_uncertainty = compute_max_uncertainty(mesh)
+    layer = build_completion_layer(mesh, to_view, max_uncertainty, has_parts=True)
+    layer.colors["uncertainty"] = layer.colors.pop("uncertainty")  # labels become the default
+    is_object = scene.labels > 0
+    statistics = {
+        "Prior": ", ".join({result.prior for result in scene.objects.values()}) or "none",
+        "Objects": str(len(scene.objects)),
+        "Clusters left out": str(len(scene.left_out)),
+        "Frame points": f"{len(frame_points):,}",
+        "Seconds": f"{scene.seconds:.2f}",
+    }
+    sensor = scene.viewpoint.sensor
+    x, y, _ = (1, 0, 0) if sensor is None else transform_points(to_view, sensor[None])[0]
+    rotation = transforms.build_z_rotation(np.array(np.arctan2(y, x) + VIEW_AZIMUTH))
+    notes = [f"object-{n}: {note}" for n, result in scene.objects.items() for note in result.notes]
+    for cluster in scene.left_out:
+        name = f"Label {cluster.label}" if cluster.label else f"{cluster.point_count:,} points"
+        notes.append(f"{name} left out: {cluster.reason}")
+    return ReportView(
+        build_scan_layer(frame_points[is_object], to_view, is_over_mesh=True),
+        build_clutter_layer(frame_points[~is_object], to_view),
+        [layer],
+        max_uncertainty,
+        rotation @ [np.cos(VIEW_ELEVATION), 0, np.sin(VIEW_ELEVATION)],
+        statistics,
+        scene.notes + notes,
+        {label: f"object-{label}" for label in scene.objects},
+        pose=None,
+    )
 
 
 def compute_max_uncertainty(shape: Shape) -> float:
@@ -172,21 +211,13 @@ def parse_colors(hexadecimal: str) -> Array:
     return np.frombuffer(bytes.fromhex(hexadecimal), np.uint8).reshape(-1, 3) / 255
 
 
-def select_view_direction(scan_points: Points) -> Array:
-    """Return a three-quarter view of the front, or of the back if the scan lies there."""
-    x, y, _ = scan_points.mean(axis=0) if len(scan_points) else np.zeros(3)
-    direction = np.array([-0.7 if x < -0.2 else 0.7, np.copysign(0.62, y), 0.36])
-    return direction / np.linalg.norm(direction)
-
-
 def format_measurements(result: Result) -> list[list[str]]:
     """Return a header and a row for each part, in mm and ml if the scan's unit is known."""
     parts, scale = result.measurements, MILLIMETERS_PER_UNIT.get(result.length_unit or "")
     levels = [k if v.get("is_scanned", True) else f"{k}, not scanned" for k, v in parts.items()]
     columns = [["Part", *levels]]
-    for name in dict.fromkeys(
-        k for entries in parts.values() for k in entries if k != "is_scanned"
-    ):
+    names = (name for entries in parts.values() for name in entries if name != "is_scanned")
+    for name in dict.fromkeys(names):
         unit, factor = "", 1.0
         if scale:
             unit, factor = (", ml", scale**3 / 1000) if name == "volume" else (", mm", scale)
@@ -199,7 +230,11 @@ def format_measurements(result: Result) -> list[list[str]]:
     return [list(row) for row in zip(*columns, strict=True)] if parts else []
 
 
-def format_statistics(result: Result, shape: Shape, clutter_count: int) -> dict[str, str]:
+def format_statistics(result: Result, as_mesh: bool) -> dict[str, str]:
+    """Return the counts, the size along the scan's axes and, for a mesh, its volume and checks."""
+    shape, summary = result.get_shape(as_mesh), result.summary(as_mesh)
+    clutter_count = int((~result.inlier).sum())
+    extents = np.ptp(shape.points if as_mesh else shape.points[result.inlier], axis=0)
     uncertainty = shape.fields["uncertainty"][shape.fields["observed"] == 0]
     unit = f" {result.length_unit}" if result.length_unit else ""
     statistics = {
@@ -211,19 +246,11 @@ def format_statistics(result: Result, shape: Shape, clutter_count: int) -> dict[
         "Median uncertainty": f"{np.median(uncertainty):.3g}{unit}" if len(uncertainty) else "",
         "Rows skipped": f"{result.scan.skipped:,}" if result.scan.skipped else "",
         "Seconds": f"{result.seconds:.2f}",
+        "Size in X, Y, Z": " × ".join(f"{extent:.4g}" for extent in extents) + (unit or " "),
     }
-    return {name: value for name, value in statistics.items() if value}
-
-
-def format_inspection(result: Result, as_mesh: bool) -> dict[str, str]:
-    """Return the dimensions along the scan's axes and, for a mesh, its volume and its checks."""
-    summary, unit = result.summary(as_mesh), result.length_unit or ""
-    points = result.get_shape(as_mesh).points
-    extents = np.ptp(points if as_mesh else points[result.inlier], axis=0)
-    rows = {"Size in X, Y, Z": " × ".join(f"{extent:.4g}" for extent in extents) + f" {unit}"}
     if "volume" in summary:
-        rows["Volume"] = f"{summary['volume']:.4g} {unit and unit + '³'}"
+        statistics["Volume"] = f"{summary['volume']:.4g}" + (f"{unit}³" if unit else " ")
     for key, value in summary.get("checks", {}).items():
         name = key.removeprefix("is_").replace("_", " ").capitalize()
-        rows[name] = ("no", "yes")[value] if isinstance(value, bool) else f"{value:,}"
-    return rows
+        statistics[name] = ("no", "yes")[value] if isinstance(value, bool) else f"{value:,}"
+    return {name: value for name, value in statistics.items() if value}

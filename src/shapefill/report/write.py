@@ -27,13 +27,13 @@ def write_report(
     up: Array | None = None,
 ) -> None:
     """Write an offline page (.html) or a figure (.png) of `result`, or `as_mesh` of its mesh."""
-    from shapefill.report import figure, page, scene_view, view
+    from shapefill.report import figure, page, view
 
     validate_report_path(path)
     if isinstance(result, Result):
         content = view.build_report_view(result, as_mesh, up)
     else:
-        content = scene_view.build_scene_view(result)
+        content = view.build_scene_view(result)
     render = page.render_page if path.suffix.lower() == ".html" else figure.render_figure
     with atomic_write(path, overwrite) as temporary_path:
         temporary_path.write_bytes(render(content, title))

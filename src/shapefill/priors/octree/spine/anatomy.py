@@ -98,9 +98,8 @@ def select_whole_levels(mesh: Shape, points: Points, metadata: OctreeMetadata) -
     volumes, scanned = compute_part_volumes(mesh), find_scanned_levels(mesh, points)
     min_volume = MIN_SCANNED_VOLUME_RATIO * np.median([volumes[label] for label in scanned])
     whole = {label for label in scanned if volumes[label] >= min_volume}
-    common = [
-        n for n in compress(metadata.names_by_label, metadata.common_part_mask) if n in volumes
-    ]
+    common_labels = compress(metadata.names_by_label, metadata.common_part_mask)
+    common = [label for label in common_labels if label in volumes]
     for label in common + common[::-1]:
         for neighbor in whole & {label - 1, label + 1}:
             smaller, larger = sorted([volumes[label], volumes[neighbor]])

@@ -51,7 +51,6 @@ class SpineMeasurer:
         return {n: fit_vertebra(self.part_sdfs[n], factor * volumes[n], up) for n in volumes}
 
     def compute_measurements(self) -> Measurements:
-        """Return `Result.measurements`."""
         fields, scale, measurements = self.mesh.fields, get_scale(self.pose), Measurements()
         for label, vertebra in self.vertebrae.items():
             spread = fields["uncertainty"][fields["label"] == label].mean() / scale / vertebra.size
@@ -65,7 +64,6 @@ class SpineMeasurer:
         return measurements
 
     def compute_landmarks(self) -> dict[str, Landmark]:
-        """Return `Result.landmarks`."""
         tree, uncertainties = KDTree(self.mesh.points), self.mesh.fields["uncertainty"]
         landmarks = find_landmarks({self.mesh.part_names[n]: v for n, v in self.vertebrae.items()})
         for label, (kind, local_position, _) in landmarks.items():

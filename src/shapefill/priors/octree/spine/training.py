@@ -40,8 +40,14 @@ def align_spines(spines: list[LabeledShape]) -> list[LabeledShape]:
     return [transform_shape(spine, to_upright) for spine in aligned]
 
 
-def swap_vertebrae(spine: LabeledShape, others: list[LabeledShape], rng: Generator) -> LabeledShape:
-    """Replace random vertebrae with those of `others`, registered to the ones they replace."""
+def augment_spine(spine: LabeledShape, others: list[LabeledShape], rng: Generator) -> LabeledShape:
+    """Return `spine` with random curvature, spacing and vertebrae."""
+    centers = np.array([part.points.mean(axis=0) for part in spine.values()])
+    curvature = rng.normal(0, [1.2, 1.7, 0.5]) * (1.8 if rng.random() < 0.1 else 1)
+    joint_rotations = np.radians(curvature + rng.normal(0, [1.0, 1.5, 1.0], (len(spine) - 1, 3)))
+    transforms = compute_chain_transforms(centers, joint_rotations)
+    transforms[:, :3, 3] += (centers - centers.mean(axis=0)) * rng.normal(0, 0.015)
+    # Replace random vertebrae with those of `others`, registered to the ones they replace.
     swapped, probability = dict(spine), rng.choice([0, 0.4, 1], p=[0.4, 0.35, 0.25])
     for label, part in spine.items():
         other = others[rng.integers(len(others))]
@@ -50,17 +56,6 @@ def swap_vertebrae(spine: LabeledShape, others: list[LabeledShape], rng: Generat
         if rng.random() < probability and level in other:
             pose = part.pose @ part.from_reference @ np.linalg.inv(other[level].from_reference)
             swapped[label] = replace(other[level], pose=pose)
-    return swapped
-
-
-def augment_spine(spine: LabeledShape, others: list[LabeledShape], rng: Generator) -> LabeledShape:
-    """Return `spine` with random curvature, spacing and vertebrae."""
-    centers = np.array([part.points.mean(axis=0) for part in spine.values()])
-    curvature = rng.normal(0, [1.2, 1.7, 0.5]) * (1.8 if rng.random() < 0.1 else 1)
-    joint_rotations = np.radians(curvature + rng.normal(0, [1.0, 1.5, 1.0], (len(spine) - 1, 3)))
-    transforms = compute_chain_transforms(centers, joint_rotations)
-    transforms[:, :3, 3] += (centers - centers.mean(axis=0)) * rng.normal(0, 0.015)
-    swapped = swap_vertebrae(spine, others, rng)
     for label, transform, center in zip(spine, transforms, centers, strict=True):
         stretch = build_linear_about(center, np.diag(np.exp(rng.normal(0, 0.03, 3))))
         swapped[label] = swapped[label].apply_transform(transform @ stretch)
@@ -109,10 +104,8 @@ class SpineExampleGenerator(ExampleGenerator):
 
     def simulate_scan(self, example: Example) -> Points:
         """Return a sweep of all the levels or, a fifth of the time, of some."""
-        rng = self.rng
-        scan = simulate_echoes(
-            *example.surface, example.sdf_grid.spacing, sample_sweep_config(rng), rng
-        )
+        rng, spacing = self.rng, example.sdf_grid.spacing
+        scan = simulate_echoes(*example.surface, spacing, sample_sweep_config(rng), rng)
         if rng.random() < 0.2:
             bottom, length = scan[:, 2].min(), np.ptp(scan[:, 2])
             crop_length = rng.uniform(0.18, 0.85) * length
