@@ -14,8 +14,13 @@ from scene_fixtures import EXAMPLE
 from shapefill import InputError
 from shapefill.cli.main import run
 from shapefill.geometry.shape import Shape
-from shapefill.scene.directory import MANIFEST, validate_output_names, write_scene_directory
-from shapefill.scene.transaction import TRANSACTION_DIRECTORY, lock_directory
+from shapefill.scene.directory import (
+    MANIFEST,
+    TRANSACTION_DIRECTORY,
+    lock_directory,
+    validate_output_names,
+    write_scene_directory,
+)
 
 FILE_OPERATIONS = ("mkdir", "rmdir", "rename", "replace", "link", "unlink", "fsync", "chmod")
 

@@ -22,8 +22,8 @@ from shapefill.segmentation.object import (
     describe_degeneracy,
     segment_object,
 )
-from shapefill.segmentation.support import mask_off_support
-from shapefill.segmentation.views import find_view_support, mask_view_outliers
+from shapefill.segmentation.outliers import mask_view_outliers
+from shapefill.segmentation.support import find_view_support, mask_off_support
 
 MIN_SCAN_POINTS = 16
 MAX_CLOUD_SAMPLES, MESH_SAMPLES = 300_000, 60_000  # the object may be a small part of them

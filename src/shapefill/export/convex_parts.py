@@ -31,10 +31,8 @@ class Geom(NamedTuple):
 
     def transform(self, matrix: Array) -> Geom:
         """Return the geom after the (4, 4) similarity `matrix`."""
-        center, scale = transform_points(matrix, self.center)[0], get_scale(matrix)
-        return Geom(
-            self.type, get_rotation(matrix) @ self.rotation, center, scale * self.half_sizes
-        )
+        center, sizes = transform_points(matrix, self.center), get_scale(matrix) * self.half_sizes
+        return Geom(self.type, get_rotation(matrix) @ self.rotation, center[0], sizes)
 
     def inscribe(self, solid: Manifold) -> Geom:
         """Return the largest geom of this type and rotation within the convex `solid`."""
@@ -48,9 +46,8 @@ class Geom(NamedTuple):
         costs = np.r_[0, 0, 0, -10, -1 / self.half_sizes @ to_sizes]
         to_sizes = np.c_[self.half_sizes, to_sizes]
         bounds = [(None, None)] * 3 + [(0, None)] * to_sizes.shape[1]
-        x = linprog(
-            costs, np.c_[planes[:, :3], supports @ to_sizes], -planes[:, 3], bounds=bounds
-        ).x
+        constraints = np.c_[planes[:, :3], supports @ to_sizes]
+        x = linprog(costs, constraints, -planes[:, 3], bounds=bounds).x
         return self._replace(center=center + x[:3], half_sizes=to_sizes @ x[3:])
 
 
@@ -87,11 +84,9 @@ def decompose_solid(solid: Manifold) -> list[Manifold]:
         points = get_vertices(hull)
         normals = CUT_NORMALS @ np.linalg.eigh(np.cov(points.T))[1].T[::-1]
         normals /= np.linalg.norm(normals, axis=1, keepdims=True)
-        extents = np.quantile(points @ normals.T, [0, 1], axis=0)
-        cuts = []
-        for normal, offset, width in zip(
-            normals, extents.mean(0), np.ptp(extents, axis=0), strict=True
-        ):
+        extents, cuts = np.quantile(points @ normals.T, [0, 1], axis=0), []
+        for normal, extent in zip(normals, extents.T, strict=True):
+            offset, width = extent.mean(), np.ptp(extent)
             pieces = [p for half in part.split_by_plane(normal, offset) for p in half.decompose()]
             # Where no cut helps yet, as in a bowl, that across the longest side is preferred.
             cuts.append((sum(p.hull().volume() for p in pieces) / width**0.2, pieces))

@@ -15,28 +15,24 @@ Z_UP_TO_Y_UP = np.array([[1, 0, 0], [0, 0, 1], [0, -1, 0]], float)
 def export_glb(world: World) -> dict[str, bytes]:
     """Return scene.glb, with a node for each body, +Y up and the floor at y = 0."""
     import trimesh
+    from trimesh.exchange import gltf
     from trimesh.visual.color import srgb_to_linear
 
     if not world.bodies:
         raise InputError("the scene has no object, and a GLB file needs one")
     scene = trimesh.Scene()
     for body in world.bodies:
-        colors = None if body.colors is None else np.rint(255 * srgb_to_linear(body.colors))
-        mesh = trimesh.Trimesh(
-            body.mesh.vertices @ Z_UP_TO_Y_UP.T,
-            body.mesh.faces,
-            vertex_colors=None if colors is None else colors.astype(np.uint8),
-            process=False,
-        )
+        colors = body.colors
+        colors = None if colors is None else np.rint(255 * srgb_to_linear(colors)).astype(np.uint8)
+        vertices, triangles = body.mesh.vertices @ Z_UP_TO_Y_UP.T, body.mesh.faces
+        mesh = trimesh.Trimesh(vertices, triangles, vertex_colors=colors, process=False)
         transform = build_similarity(np.eye(3), 1.0, Z_UP_TO_Y_UP @ body.position)
         scene.add_geometry(mesh, node_name=body.name, geom_name=body.name, transform=transform)
     if world.obstacles:
         points, faces = unite_geoms(world.obstacles)
         obstacles = trimesh.Trimesh(points @ Z_UP_TO_Y_UP.T, faces, process=False)
         scene.add_geometry(obstacles, node_name="obstacles", geom_name="obstacles")
-    content = trimesh.exchange.gltf.export_glb(
-        scene, include_normals=True, tree_postprocessor=finish_tree
-    )
+    content = gltf.export_glb(scene, include_normals=True, tree_postprocessor=finish_tree)
     return {"scene.glb": content}
 
 

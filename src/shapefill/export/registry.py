@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 from shapefill.errors import InputError
 from shapefill.export.glb import export_glb
-from shapefill.export.mjcf import export_mjcf
-from shapefill.export.urdf import export_urdf
+from shapefill.export.simulators import export_mjcf, export_urdf
 from shapefill.export.world import World
 
 
@@ -24,7 +23,6 @@ EXPORT_FORMATS = {
 
 
 def get_export_format(name: str) -> ExportFormat:
-    """Return the format `name`, or raise InputError if it is unknown."""
     if not isinstance(name, str) or name.lower() not in EXPORT_FORMATS:
         raise InputError(f"`export` must be one of {', '.join(EXPORT_FORMATS)}, not {name!r}")
     return EXPORT_FORMATS[name.lower()]

@@ -1,6 +1,5 @@
 """The upright, metric description of a scene that every exporter reads."""
 
-from dataclasses import dataclass
 from itertools import combinations, product
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -18,6 +17,7 @@ from shapefill.geometry.transforms import build_basis, build_similarity, transfo
 from shapefill.geometry.triangles import convert_from_manifold, convert_to_manifold
 from shapefill.geometry.views import View
 from shapefill.io.colors import extract_colors
+from shapefill.progress import Progress
 
 if TYPE_CHECKING:
     from trimesh import Trimesh
@@ -50,8 +50,7 @@ class Body(NamedTuple):
         return (*(DEFAULT_COLOR if self.colors is None else self.colors.mean(axis=0)), 1.0)
 
 
-@dataclass(frozen=True, eq=False)
-class World:
+class World(NamedTuple):
     """Bodies on the floor z = 0, with +Z up and the origin below their center."""
 
     name: str
@@ -72,7 +71,10 @@ def compute_world_frame(meshes: list[Shape], floor: Plane, meters_per_unit: floa
     centers = [mesh.points.mean(axis=0, dtype=float) for mesh in meshes]
     center = np.mean(centers, axis=0) if centers else np.zeros(3)
     origin = center - floor.compute_heights(center) * floor.normal
-    rotation = build_world_axes(floor.normal)
+    rotation, y_axis = build_basis(floor.normal), np.cross(floor.normal, [1, 0, 0])
+    if (length := np.linalg.norm(y_axis)) >= 0.1:  # X follows the frame's X if it can
+        y_axis = y_axis / length
+        rotation = np.stack([np.cross(y_axis, floor.normal), y_axis, floor.normal])
     return build_similarity(rotation, meters_per_unit, -meters_per_unit * rotation @ origin)
 
 
@@ -117,27 +119,23 @@ def build_parts(
     return decompose_solid(solid.trim_by_plane((0, 0, 1), 0)), None
 
 
-def add_parts(world: World, parts: list[tuple[list[Manifold], Geom | None]]) -> None:
-    """Give each body its `parts`, trimmed where they penetrate another's or an obstacle."""
+def add_parts(
+    world: World, results: list[Result], confidence: float | None, progress: Progress
+) -> None:
+    """Give each body its convex parts, trimmed where they penetrate another's or an obstacle."""
     from trimesh import Trimesh
 
+    parts: list[tuple[list[Manifold], Geom | None]] = []
+    for body, result in zip(world.bodies, results, strict=True):
+        progress("decomposing into convex parts", len(parts) / len(results))
+        parts.append(build_parts(body, result, world.from_frame, confidence))
     for (first, _), (second, _) in combinations(parts, 2):
         for i, j in product(range(len(first)), range(len(second))):
             first[i], second[j] = separate_parts(first[i], second[j], 0.5)
     for obstacle, (solids, _) in product(map(Geom.build_solid, world.obstacles), parts):
         solids[:] = [separate_parts(solid, obstacle, 1)[0] for solid in solids]
     for body, (solids, geom) in zip(world.bodies, parts, strict=True):
-        local = [
-            s.translate(-body.position) for s in solids if s.volume() > 1e-5 * body.mesh.volume
-        ]
-        for solid in local:
+        min_volume = 1e-5 * body.mesh.volume
+        for solid in (s.translate(-body.position) for s in solids if s.volume() > min_volume):
             mesh = Trimesh(*convert_from_manifold(solid), process=False)
             body.parts.append(geom.inscribe(solid) if geom else mesh)
-
-
-def build_world_axes(up: Array) -> Array:
-    """Return the rotation whose rows are the world's axes. X follows the frame's X if it can."""
-    y_axis = np.cross(up, [1, 0, 0])
-    if (length := np.linalg.norm(y_axis)) < 0.1:
-        return build_basis(up)
-    return np.stack([np.cross(y_axis / length, up), y_axis / length, up])

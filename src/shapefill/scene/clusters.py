@@ -1,6 +1,5 @@
 """The objects that stand on a frame's level surfaces, and the reasons for excluding the rest."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -16,7 +15,7 @@ from shapefill.geometry.transforms import build_basis, build_similarity, transfo
 from shapefill.scene.grouping import label_objects
 from shapefill.segmentation.clusters import label_clusters
 from shapefill.segmentation.planes import find_planes, fit_plane
-from shapefill.segmentation.support import CLEARANCE_NOISES, SAMPLE_SIZE, Support, list_supports
+from shapefill.segmentation.support import SAMPLE_SIZE, Support, list_supports
 from shapefill.segmentation.viewpoint import Viewpoint
 
 # These lengths are fractions of the range, so that they hold in any unit.
@@ -86,15 +85,6 @@ class PlaneView:
         return distances.max(axis=1) < margin * self.range
 
 
-def select_plane(points: Points, support: Support, shelves: Sequence[PlaneView]) -> Plane | None:
-    """Return the nearest plane under an object's `points`, or None if it is below them all."""
-    center = np.median(points, axis=0)
-    supports = [support, *(s.support for s in shelves if s.mask_footprint(s.transform(center))[0])]
-    heights = {s: s.plane.compute_heights(center) + CLEARANCE_NOISES * s.noise for s in supports}
-    lower = [s for s in supports if heights[s] > 0]
-    return min(lower, key=heights.__getitem__).plane if lower else None
-
-
 def group_indices(labels: Array) -> list[Array]:
     """Return the indices of each of the (n,) `labels`, which count from 0."""
     return np.split(np.argsort(labels, kind="stable"), np.bincount(labels).cumsum()[:-1])
@@ -104,7 +94,7 @@ def find_shelves(points: Points, view: PlaneView, rng: Generator) -> list[PlaneV
     """Return the large, nearby surfaces that are parallel to that of `view`."""
     normal, sample = view.support.plane.normal, sample_rows(points, SAMPLE_SIZE, rng)
     sample = sample[np.abs(view.support.plane.compute_heights(sample)) > 4 * view.clearance]
-    viewpoint = replace(view.viewpoint, up=normal, is_up_known=True)
+    viewpoint = Viewpoint(view.viewpoint.sensor, normal, is_up_known=True)
     shelves = []
     for support in list_supports(sample, view.clearance, viewpoint, rng):
         # The tops of several objects may lie in one plane too, but are not connected.
@@ -149,8 +139,11 @@ def find_objects(
             clusters = attach_raised_clusters(local, clusters, surface)
         for members in group_indices(clusters):
             reason = classify_cluster(local[members], surface)
-            if ceiling and is_carrying(points[indices[members]], local[members, 2], ceiling):
-                reason = FURNITURE
+            if ceiling:  # a cluster that nearly reaches it carries it
+                top = ceiling.transform(points[indices[members]])
+                top = top[(top[:, 2] < 0) & (local[members, 2] > -5 * top[:, 2])]
+                if ceiling.mask_footprint(top, FOOTPRINT_MARGIN / 3).any():
+                    reason = FURNITURE
             if reason != UNSUPPORTED:
                 extract_part(indices[members], reason)
         ceiling = surface
@@ -168,13 +161,6 @@ def attach_raised_clusters(points: Points, clusters: Array, view: PlaneView) -> 
         if distances.min() < 4 * view.link:
             labels[clusters == cluster] = clusters[is_standing][nearest[distances.argmin()]]
     return labels
-
-
-def is_carrying(points: Points, heights: Array, ceiling: PlaneView) -> bool:
-    """Return whether `points`, at `heights` above their own surface, nearly reach `ceiling`."""
-    local = ceiling.transform(points)
-    local = local[(local[:, 2] < 0) & (heights > -5 * local[:, 2])]
-    return bool(ceiling.mask_footprint(local, FOOTPRINT_MARGIN / 3).any())
 
 
 def classify_cluster(cluster: Points, view: PlaneView) -> str | None:
@@ -213,9 +199,7 @@ def mask_walls(points: Points, view: PlaneView, rng: Generator) -> Array:
     for plane in find_planes(points, view.clearance, rng) if len(points) else []:
         if is_boundary(plane, view):
             distances = np.abs(plane.compute_heights(points))
-            cells = (
-                points[distances < view.clearance] @ np.cross(plane.normal, [0, 0, 1]) // view.link
-            )
-            if len(np.unique(cells)) * view.link > MIN_WALL_LENGTH * view.range:
+            offsets = points[distances < view.clearance] @ np.cross(plane.normal, [0, 0, 1])
+            if len(np.unique(offsets // view.link)) * view.link > MIN_WALL_LENGTH * view.range:
                 is_wall |= distances < 2 * view.clearance
     return is_wall

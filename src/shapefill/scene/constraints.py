@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 from itertools import combinations
-from typing import TYPE_CHECKING
 
 import numpy as np
+from manifold3d import Manifold
 from scipy.cluster.hierarchy import DisjointSet
 from scipy.spatial import ConvexHull, KDTree
 
@@ -15,9 +15,6 @@ from shapefill.geometry.transforms import build_basis
 from shapefill.geometry.triangles import convert_from_manifold, convert_to_manifold
 from shapefill.geometry.views import View, compute_clearance
 from shapefill.meshing.topology import compute_vertex_normals
-
-if TYPE_CHECKING:
-    from manifold3d import Manifold
 
 MIN_REMAINING_FRACTION = 0.3  # of an object's volume; with less, it is a part of its neighbor
 MAX_HULL_OVERLAP = 0.3  # of the smaller hull, unless that is as small as the contents of a bin
@@ -31,8 +28,6 @@ MAX_FREE_FRACTION = 0.25  # of the extension's vertices, in observed free space
 
 def group_coincident(clouds: dict[int, Points]) -> list[list[int]]:
     """Return the groups of two or more `clouds` whose convex hulls largely coincide."""
-    from manifold3d import Manifold
-
     hulls = {n: Manifold.hull_points(cloud.astype(float)) for n, cloud in clouds.items()}
     groups = DisjointSet(clouds)
     for first, second in combinations(clouds, 2):
@@ -51,34 +46,29 @@ def resolve_overlaps(meshes: dict[int, Shape]) -> dict[int, Shape | None]:
     pairs = [
         p for p in combinations(meshes, 2) if all(all(lows[a] < highs[b]) for a in p for b in p)
     ]
-    solids = {
-        n: convert_to_manifold(meshes[n].points, meshes[n].faces) for n in set().union(*pairs)
-    }
+    labels = set().union(*pairs)
+    solids = {n: convert_to_manifold(meshes[n].points, meshes[n].faces) for n in labels}
     volumes = {label: solid.volume() for label, solid in solids.items()}
     changed = set()
     for pair in pairs:
         overlap = solids[pair[0]] ^ solids[pair[1]]
         if overlap.is_empty():
             continue
-        center_distances = {label: compute_distance(meshes[label], overlap) for label in pair}
-        owner, other = sorted(pair, key=center_distances.__getitem__)
+        points, distances = convert_from_manifold(overlap)[0], {}
+        for label in pair:
+            observed = meshes[label].points[meshes[label].fields["observed"] > 0]
+            tree = KDTree(observed, balanced_tree=False)
+            distances[label] = tree.query(points[:: 1 + len(points) // 200])[0].mean()
+        owner, other = sorted(pair, key=distances.__getitem__)
         solids[other] -= solids[owner]
         changed.add(other)
     resolved: dict[int, Shape | None] = dict(meshes)
     for label in changed:
         solid = max(solids[label].decompose(), key=lambda part: part.volume(), default=None)
-        if solid is None or solid.volume() < MIN_REMAINING_FRACTION * volumes[label]:
-            resolved[label] = None
-        else:
+        resolved[label] = None
+        if solid is not None and solid.volume() >= MIN_REMAINING_FRACTION * volumes[label]:
             resolved[label] = replace_surface(meshes[label], solid)
     return resolved
-
-
-def compute_distance(mesh: Shape, region: Manifold) -> float:
-    """Return the mean distance from the vertices of `region` to the observed ones of `mesh`."""
-    points = convert_from_manifold(region)[0]
-    tree = KDTree(mesh.points[mesh.fields["observed"] > 0], balanced_tree=False)
-    return float(tree.query(points[:: 1 + len(points) // 200])[0].mean())
 
 
 def replace_surface(mesh: Shape, solid: Manifold) -> Shape:

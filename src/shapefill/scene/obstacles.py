@@ -53,10 +53,8 @@ def cover_obstacles(
         distances = KDTree(points[indices]).query(points[indices], [5])[0][:, 0]
         indices = indices[distances < 5 * PADDING * ranges[indices]]  # not pixels of an edge
 
-    boxes, pending = (
-        [fit_slab(shelf, scale) for shelf in surfaces[1:]],
-        [indices] * bool(len(indices)),
-    )
+    boxes = [fit_slab(shelf, scale) for shelf in surfaces[1:]]
+    pending = [indices] if len(indices) else []
     while pending:
         part = points[indices := pending.pop()]
         centered, unit = part - part.mean(axis=0), ranges[indices].min()

@@ -1,7 +1,6 @@
 """The path of a scene: segment, predict solids, merge, mesh once, constrain, build results."""
 
 import time
-from collections.abc import Callable
 from dataclasses import replace
 from itertools import batched
 from pathlib import Path
@@ -14,25 +13,18 @@ from shapefill.completion.options import Options
 from shapefill.completion.preprocessing import PreprocessedScan, preprocess_scan
 from shapefill.completion.result import Completion, Result
 from shapefill.errors import InputError, NoFit
-from shapefill.geometry.arrays import Points
 from shapefill.geometry.sampling import sample_rows
 from shapefill.geometry.shape import Shape
 from shapefill.io.frames import load_frames
 from shapefill.models.devices import select_device
 from shapefill.pipelines.results import build_object_mesh, build_result
+from shapefill.priors import registry
 from shapefill.priors.base import Prior, PriorBackend
-from shapefill.priors.registry import (
-    GENERAL_PRIOR,
-    create_backend,
-    get_shipped_prior,
-    get_spec,
-    load_prior,
-)
 from shapefill.progress import Progress, ignore_progress
 from shapefill.refinement.hypotheses import refine_completion
 from shapefill.scene.association import Segment
 from shapefill.scene.constraints import extend_underside, group_coincident, resolve_overlaps
-from shapefill.scene.layout import Layout, build_layout, exclude_segments
+from shapefill.scene.layout import Layout, build_layout
 from shapefill.scene.result import Scene
 from shapefill.scene.segmentation import parse_hints
 
@@ -47,11 +39,6 @@ class Prediction(NamedTuple):
     segments: list[Segment]
     scan: PreprocessedScan
     completion: Completion
-
-    def get_points(self) -> Points:
-        """Return points whose convex hull is that of the completed object."""
-        solid, shape = self.completion.solid, self.completion.shape
-        return solid.list_interior_points() if solid else np.asarray(shape and shape.points)
 
 
 def complete_scene(
@@ -109,7 +96,8 @@ def complete_scene(
     start_time = time.perf_counter()
     options = Options(up=up, sensor=sensor, seed=seed, device=device, progress=progress)
     plane, box = hints = parse_hints(support_plane, workspace)
-    loaded_prior = get_shipped_prior(GENERAL_PRIOR) if prior is None else load_prior(prior)
+    source = registry.get_shipped_prior(registry.GENERAL_PRIOR) if prior is None else prior
+    loaded_prior = registry.load_prior(source)
     frames = load_frames(frame, intrinsics, depth_scale, mask, color, camera_pose)
     input_paths = [path for loaded in frames for path in loaded.input_paths]
     input_paths += [Path(prior).absolute()] if isinstance(prior, str | Path) else []
@@ -128,41 +116,38 @@ def complete_scene(
 
 def complete_layout(layout: Layout, prior: Prior, options: Options) -> Scene:
     select_device(options.device)  # fails once, not for each object
-    backend, excluded = create_backend(prior), list(layout.excluded)
-    is_general = get_spec(prior.kind).is_general
+    backend, spec = registry.create_backend(prior), registry.get_spec(prior.kind)
     # A box that faces the sensor shows only a plane, but the scene shows that it is an object.
-    options = replace(options, force=is_general, sensor=None)
-    if "points" not in get_spec(prior.kind).unsupported_options:
+    options = replace(options, force=spec.is_general, sensor=None)
+    if "points" not in spec.unsupported_options:
         options = replace(options, points=CLOUD_POINT_COUNT)
 
-    def exclude(segments: list[Segment], reason: str | Exception) -> None:
-        cause = str(reason).partition("; ")[0]  # without advice on options that a scene lacks
-        excluded.append(exclude_segments(segments, cause))
-
-    predictions = predict_objects(layout.objects, layout, backend, options, exclude)
+    predictions = predict_objects(layout.objects, layout, backend, options)
     if not layout.has_instance_masks:
         # An occluder, for example, can cut the view of one object into several clusters.
-        groups = group_coincident({n: item.get_points() for n, item in predictions.items()})
+        clouds = {  # their convex hulls are those of the completed objects
+            n: c.solid.list_interior_points() if c.solid else np.asarray(c.shape and c.shape.points)
+            for n, (_, _, c) in predictions.items()
+        }
+        groups = group_coincident(clouds)
         merged = {g[0]: [s for n in g for s in predictions.pop(n).segments] for g in groups}
-        predictions |= predict_objects(merged, layout, backend, options, exclude)
+        predictions |= predict_objects(merged, layout, backend, options)
 
-    meshes: dict[int, Shape] = {}
+    meshes, may_hover = dict[int, Shape](), spec.is_general or layout.has_instance_masks
     for label, (segments, scan, completion) in sorted(predictions.items()):
         options.progress("meshing", len(meshes) / len(predictions))
         completion = refine_completion(completion, scan)
         predictions[label] = Prediction(segments, scan, completion)
         try:
-            meshes[label] = build_resting_mesh(
-                completion, scan, is_general or layout.has_instance_masks
-            )
+            meshes[label] = build_resting_mesh(completion, scan, may_hover)
         except NoFit as error:
-            exclude(segments, error)
+            layout.exclude_segments(segments, error)
 
     objects, labels = dict[int, Result](), np.zeros(len(layout.frames[0].shape.points), np.int64)
     for key, mesh in resolve_overlaps(meshes).items():
         segments, scan, completion = predictions[key]
         if mesh is None:
-            exclude(segments, "it lies within another object")
+            layout.exclude_segments(segments, "it lies within another object")
             continue
         label = key if layout.has_instance_masks else len(objects) + 1
         objects[label] = build_result(completion, scan, prior.name, mesh)
@@ -180,17 +165,13 @@ def complete_layout(layout: Layout, prior: Prior, options: Options) -> Scene:
     samples = [sample_rows(f.shape.points, SCENE_POINT_COUNT // len(frames)) for f in frames]
     surfaces = [support, *(shelf.support for shelf in layout.shelves)] if support else []
     measured = frames[0], viewpoint, np.vstack(samples, dtype=float), surfaces
-    return Scene(objects, plane, labels, excluded, notes, 0.0, *measured)
+    return Scene(objects, plane, labels, layout.excluded, notes, 0.0, *measured)
 
 
 def predict_objects(
-    objects: dict[int, list[Segment]],
-    layout: Layout,
-    backend: PriorBackend,
-    options: Options,
-    exclude: Callable[[list[Segment], Exception], None],
+    objects: dict[int, list[Segment]], layout: Layout, backend: PriorBackend, options: Options
 ) -> dict[int, Prediction]:
-    """Complete `objects` in shared batches. One that fails is passed to `exclude` instead."""
+    """Complete `objects` in shared batches. One that fails is excluded from `layout` instead."""
     predictions: dict[int, Prediction] = {}
     object_options = replace(options, progress=ignore_progress)
     for batch in batched(objects.items(), BATCH_SIZE, strict=False):
@@ -203,13 +184,14 @@ def predict_objects(
                 _ = scans[label].cloud  # raises here, before the scan joins a batch
             except (InputError, NoFit) as error:
                 scans.pop(label, None)
-                exclude(segments, error)
+                layout.exclude_segments(segments, error)
         outcomes = backend.complete_scans(list(scans.values()))
         for (label, scan), outcome in zip(scans.items(), outcomes, strict=True):
             if not isinstance(outcome, Completion):
-                exclude(objects[label], outcome)
+                layout.exclude_segments(objects[label], outcome)
             elif outcome.fit < MIN_CATEGORY_FIT and not options.force:
-                exclude(objects[label], NoFit(f"its fit to the prior is only {outcome.fit:.2f}"))
+                reason = f"its fit to the prior is only {outcome.fit:.2f}"
+                layout.exclude_segments(objects[label], reason)
             else:
                 predictions[label] = Prediction(objects[label], scan, outcome)
     return predictions

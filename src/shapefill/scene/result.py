@@ -15,14 +15,7 @@ from shapefill.completion.view_planning import Suggestion, suggest_views
 from shapefill.errors import InputError
 from shapefill.export.convex_parts import Geom, unite_geoms
 from shapefill.export.registry import get_export_format
-from shapefill.export.world import (
-    DENSITY,
-    World,
-    add_parts,
-    build_body,
-    build_parts,
-    compute_world_frame,
-)
+from shapefill.export.world import DENSITY, World, add_parts, build_body, compute_world_frame
 from shapefill.geometry.arrays import Array, Points
 from shapefill.geometry.planes import Plane
 from shapefill.geometry.shape import Shape
@@ -92,9 +85,8 @@ class Scene:
     @cached_property
     def range(self) -> float:
         """The median distance from the sensor to the support plane, or else to all points."""
-        return self.viewpoint.compute_range(
-            self.surfaces[0].points if self.surfaces else self.sample
-        )
+        points = self.surfaces[0].points if self.surfaces else self.sample
+        return self.viewpoint.compute_range(points)
 
     @cached_property
     def obstacle_boxes(self) -> list[Geom]:
@@ -112,9 +104,7 @@ class Scene:
     def suggest_views(self, count: int = 3, candidates: Any = None) -> list[Suggestion]:
         """Return the best next camera poses for all the objects, as `Result.suggest_views` does."""
         views = [view for result in self.objects.values() for view in result.scan.views]
-        return suggest_views(
-            list(self.meshes.values()), views, self.support_plane, count, candidates
-        )
+        return suggest_views([*self.meshes.values()], views, self.support_plane, count, candidates)
 
     def summary(self) -> dict[str, Any]:
         """Return the contents of scene.json, without the list of files."""
@@ -173,11 +163,7 @@ class Scene:
         if export is not None:
             export_format, world = get_export_format(export), self.build_world(float(density))
             if export_format.has_convex_parts:
-                parts: list = []
-                for body, result in zip(world.bodies, self.objects.values(), strict=True):
-                    progress("decomposing into convex parts", len(parts) / len(self.objects))
-                    parts.append(build_parts(body, result, world.from_frame, confidence))
-                add_parts(world, parts)
+                add_parts(world, list(self.objects.values()), confidence, progress)
             files |= export_format.serialize(world)
             manifest["upright_from_frame"] = world.from_frame.tolist()
         manifest["files"] = sorted(files)

@@ -126,8 +126,7 @@ def compute_plane_features(
     is_patch, is_raised = np.abs(heights) < candidate.thickness, heights > 2 * candidate.thickness
     # In a corner, the other background would count as body; the faces of a box have no other body.
     is_body = is_raised & mask_foreground(points, candidates)
-    if is_body.sum() < 0.1 * is_raised.sum():
-        is_body = is_raised
+    is_body = is_raised if is_body.sum() < 0.1 * is_raised.sum() else is_body
     if min(is_body.sum(), is_patch.sum()) < max(MIN_OBJECT_POINTS, 0.01 * len(points)):
         return None
     patch, body = points[is_patch], points[is_body]

@@ -42,8 +42,7 @@ def label_clusters(points: Points, distance: float) -> Array:
 def select_objects(points: Points, up: Array | None, has_floor: bool) -> tuple[Array, int]:
     """Return the (n,) mask of `points` without minor detached clusters, and the object count."""
     link = max(LINK_DISTANCE * estimate_radius(points), LINK_SPACINGS * estimate_spacing(points))
-    labels = label_clusters(points, link)
-    indices = downsample_by_voxel(points, link / 3)
+    labels, indices = label_clusters(points, link), downsample_by_voxel(points, link / 3)
     cluster_count = min(labels.max() + 1, MAX_CLUSTERS)
     clusters = [points[indices[labels[indices] == label]] for label in range(cluster_count)]
     is_kept = np.isin(labels, find_attached_clusters(clusters) + find_large_clusters(clusters))
@@ -78,14 +77,11 @@ def find_large_clusters(clusters: list[Points]) -> list[int]:
     return [index for index, cluster in enumerate(clusters) if len(cluster) >= min_size]
 
 
-def is_thin(cluster: Points) -> bool:
-    deviations = np.linalg.svd(cluster - cluster.mean(axis=0), compute_uv=False)
-    return bool(deviations[1] < MIN_OBJECT_ASPECT * deviations[0])
-
-
 def count_objects(clusters: list[Points], up: Array | None, min_distance: float) -> int:
     """Return 1 plus the number of large `clusters` that lie well apart from the others."""
-    large = [i for i in find_large_clusters(clusters) if not i or not is_thin(clusters[i])]
+    centered = {i: clusters[i] - clusters[i].mean(axis=0) for i in find_large_clusters(clusters)}
+    spreads = {index: np.linalg.svdvals(cluster) for index, cluster in centered.items()}
+    large = [i for i, s in spreads.items() if not i or s[1] >= MIN_OBJECT_ASPECT * s[0]]
     if len(large) < 2:
         return 1
     radii = {index: np.sqrt(clusters[index].var(axis=0).sum()) for index in large}

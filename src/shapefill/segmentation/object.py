@@ -101,16 +101,14 @@ def segment_object(
     # Voxels and pixels are laid out in a frame that moves with the scan.
     to_local = compute_principal_frame(select_core(sample[is_object]))
     if sensor is not None:
-        local_sensor = transform_points(to_local, sensor)[0]
-        is_object &= ~mask_border_points(transform_points(to_local, sample), local_sensor)
-    if has_only_parts:
-        return Segmentation(sample[is_object], sample[~is_object], planes)
-    floor = next((plane for plane, _, is_floor in planes if is_floor), None)
-    up = floor.normal if floor else up
-    local_up = None if up is None else get_rotation(to_local) @ up
-    local = transform_points(to_local, sample[is_object])
-    is_kept, object_count = select_objects(local, local_up, has_floor=floor is not None)
-    is_object[is_object] = is_kept
+        is_object &= ~mask_border_points(sample, sensor, to_local)
+    object_count = 1
+    if not has_only_parts:
+        floor = next((plane for plane, _, is_floor in planes if is_floor), None)
+        up = floor.normal if floor else up
+        local_up = None if up is None else get_rotation(to_local) @ up
+        local = transform_points(to_local, sample[is_object])
+        is_object[is_object], object_count = select_objects(local, local_up, floor is not None)
     return Segmentation(sample[is_object], sample[~is_object], planes, object_count)
 
 

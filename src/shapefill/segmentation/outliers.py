@@ -1,13 +1,16 @@
-"""Detection of isolated points, and of the background that a mask's border lets in."""
+"""Detection of isolated or contradicted points, and of the background on a mask's border."""
+
+from collections.abc import Sequence
 
 import numpy as np
 from scipy import ndimage
 from scipy.spatial import KDTree
 
 from shapefill.geometry.arrays import Array, Points
-from shapefill.geometry.distances import estimate_radius
+from shapefill.geometry.distances import estimate_radius, select_core
 from shapefill.geometry.sampling import estimate_spacing
-from shapefill.geometry.transforms import build_basis
+from shapefill.geometry.transforms import build_basis, compute_principal_frame, transform_points
+from shapefill.geometry.views import View, compute_tolerances, find_sensors
 from shapefill.segmentation.clusters import LINK_SPACINGS
 
 # Lengths are in the object's RMS radii.
@@ -20,6 +23,7 @@ MIN_DEPTH_JUMP = 0.35
 MIN_SENSOR_DISTANCE = 2.0
 MAX_HIDDEN_FRACTION = 0.15  # a scan with more has several viewpoints
 MAX_MAP_SIZE = 512
+MIN_VIEW_POINTS = 50
 
 
 def mask_isolated(points: Points) -> Array:
@@ -38,12 +42,13 @@ def mask_isolated(points: Points) -> Array:
     return (is_sparser & (k_distances > MIN_ISOLATION * radius)) | (k_distances > limit)
 
 
-def mask_border_points(points: Points, sensor: Array) -> Array:
+def mask_border_points(points: Points, sensor: Array, to_local: Array) -> Array:
     """Return the (n,) mask of the points that are on the silhouette and well behind the object.
 
     Those are background pixels, and mixed pixels between the object and its background. `points`
-    are (n, 3), centered on the object at an RMS radius of 1, and seen from the (3,) `sensor`.
+    are (n, 3), seen from the (3,) `sensor`. `to_local` centers the object at an RMS radius of 1.
     """
+    points, sensor = transform_points(to_local, points), transform_points(to_local, sensor)[0]
     distance = np.linalg.norm(sensor)
     if distance < MIN_SENSOR_DISTANCE:
         return np.zeros(len(points), bool)
@@ -65,3 +70,27 @@ def mask_border_points(points: Points, sensor: Array) -> Array:
     nearest_depths = ndimage.minimum_filter(depth_map, 2 * width + 1)[indices]
     is_behind = depths > nearest_depths + MIN_DEPTH_JUMP
     return is_behind & ~is_interior
+
+
+def mask_view_outliers(points: Points, views: Sequence[View]) -> Array:
+    """Return the (n,) mask of the `points` of `views` that are not on their object.
+
+    Those are the points that as many views contradict as confirm, and the background that each
+    mask's border lets in.
+    """
+    votes = np.zeros(len(points), int)
+    for view in views:
+        tolerances = compute_tolerances(view, points)
+        pixels, is_inside, clearances = view.sample_rays(points)
+        is_in_mask = view.mask is None or view.sample_coverage(pixels, 2 * view.edge_width) > 0.001
+        # A point is off the object if it is in free space, or visible outside the mask.
+        limits = np.where(is_in_mask, tolerances, -tolerances)
+        is_off = is_inside & (view.eroded.sample_rays(points).clearances > limits)
+        votes += np.where(is_off, -1, (np.abs(clearances) < tolerances) & is_in_mask)
+    is_outlier, sensors = votes <= 0, find_sensors(views, points)
+    for view in views:
+        indices = np.flatnonzero((sensors == view.position).all(axis=1))
+        if len(indices) > MIN_VIEW_POINTS:
+            to_local = compute_principal_frame(select_core(points[indices]))
+            is_outlier[indices] |= mask_border_points(points[indices], view.position, to_local)
+    return is_outlier

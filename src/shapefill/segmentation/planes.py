@@ -40,8 +40,7 @@ def find_planes(
     remaining = sample_rows(points, SCORED_POINT_COUNT, rng).astype(float)
     centroid, planes = remaining.mean(axis=0), list[Plane]()
     while len(planes) < max_count and len(remaining) >= MIN_SUPPORT:
-        plane = find_largest_plane(remaining, tolerance, rng, up)
-        if plane is None:
+        if (plane := find_largest_plane(remaining, tolerance, rng, up)) is None:
             break
         inwards = plane.normal * plane.compute_heights(centroid)
         planes.append(orient_plane(plane, inwards if up is None else up))

@@ -1,6 +1,6 @@
 """What a frame shows of its sensor: the viewpoint, the likely up direction and a length scale."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -15,8 +15,7 @@ ORIGIN_STEP = 0.3  # of the median range
 RANGES_PER_RADIUS = 2.5  # the typical ratio of a frame's range to its points' median radius
 
 
-@dataclass(frozen=True, eq=False)
-class Viewpoint:
+class Viewpoint(NamedTuple):
     sensor: Array | None  # (3,) position, if known
     up: Array  # (3,) unit vector
     is_up_known: bool  # otherwise `up` is a convention, which only weights the candidate planes
@@ -38,8 +37,8 @@ def estimate_viewpoint(
         return Viewpoint(sensor, up, is_up_known=True)
     up, camera_up = np.eye(3)[2], -np.array([0, np.cos(CAMERA_PITCH), np.sin(CAMERA_PITCH)])
     if view is not None:
-        return Viewpoint(sensor, view.pose[:3, :3] @ camera_up, is_up_known=False)
-    if sensor is not None and not sensor.any():
+        up = view.pose[:3, :3] @ camera_up
+    elif sensor is not None and not sensor.any():
         forward = np.sign(sample[:, 2].mean())
         # A camera looks along +Z with +Y down (OpenCV), or along -Z with +Y up (OpenGL).
         cosines = forward * sample[:, 2] / (np.linalg.norm(sample, axis=1) + 1e-12)
