@@ -15,7 +15,6 @@ from shapefill.geometry.arrays import Array, Points
 from shapefill.geometry.shape import COLOR_FIELDS, Shape
 from shapefill.geometry.transforms import get_rotation
 from shapefill.geometry.triangles import compute_area_normals
-from shapefill.io.colors import extract_colors
 from shapefill.io.files import validate_mesh_format, write_shape
 from shapefill.io.registry import get_format
 
@@ -32,17 +31,26 @@ Measurements = dict[str, dict[str, Any]]
 class Completion:
     """A backend's estimate, in the scan's frame. The pipeline derives the missing representations.
 
-    The attributes without a comment are those of `Result`.
+    Attributes
+    ----------
+    shape
+        The result's cloud or labeled mesh, or None if it is to be sampled from `solid`.
+    solid
+        The predicted solid, from a prior that has one.
+    surface_points
+        (n, 3) dense points on the complete surface, from a prior that has only points.
+
+    The other attributes are those of `Result`.
     """
 
-    shape: Shape | None  # the cloud or labeled mesh, or None if it is to be sampled from `solid`
+    shape: Shape | None
     pose: Array
     fit: float
     samples: list[Completion] = field(default_factory=list)
     part_names: dict[int, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     solid: SolidEstimate | None = None
-    surface_points: Points | None = None  # dense, on the complete surface, if there is no solid
+    surface_points: Points | None = None
     length_unit: str | None = None
     compute_measurements: Callable[[], Measurements] | None = None
     compute_landmarks: Callable[[], dict[str, Landmark]] = dict
@@ -50,20 +58,50 @@ class Completion:
 
 @dataclass(frozen=True, eq=False)
 class Result:
-    """The best estimate of the complete shape, in the scan's frame and units."""
+    """The best estimate of the complete shape, in the scan's frame and units.
 
-    shape_source: Shape | Callable[[], Shape] = field(repr=False)  # a function runs on first use
-    scan: Shape = field(repr=False)  # as it was read, with the support plane that was found
-    prior: str  # its name
-    pose: Array  # (4, 4) similarity from the prior's frame to the scan's
-    fit: float  # how well the prior explains the scan, from 0 to 1
-    samples: list[Result] = field(default_factory=list, repr=False)  # other plausible completions
-    part_names: dict[int, str] = field(default_factory=dict)  # by label, if the prior has parts
-    notes: list[str] = field(default_factory=list)  # messages for the user
-    seconds: float = 0.0  # the duration of the call
-    solid: SolidEstimate | None = field(default=None, repr=False)  # if the prior predicts one
-    create_mesh: Callable[[], Shape] | None = field(default=None, repr=False)  # of a cloud
-    length_unit: str | None = None  # the scan's: "mm", "cm" or "m", if the prior determines it
+    Attributes
+    ----------
+    shape_source
+        `shape`, or a function that builds it on first use.
+    scan
+        The input, as it was read, with the support plane that was found.
+    prior
+        The name of the prior.
+    pose
+        (4, 4) similarity from the prior's frame to the scan's.
+    fit
+        How well the prior explains the scan, from 0 to 1.
+    samples
+        Other plausible completions.
+    part_names
+        The name of each label, where the prior has parts.
+    notes
+        Messages for the user.
+    seconds
+        The duration of the call.
+    solid
+        The predicted solid, from a prior that has one.
+    create_mesh
+        Builds the closed mesh of a cloud.
+    length_unit
+        The scan's unit, "mm", "cm" or "m", where the prior determines it.
+    compute_measurements, compute_landmarks, compute_checks
+        Compute `measurements`, `landmarks`, and the "checks" of a mesh in `summary`.
+    """
+
+    shape_source: Shape | Callable[[], Shape] = field(repr=False)
+    scan: Shape = field(repr=False)
+    prior: str
+    pose: Array
+    fit: float
+    samples: list[Result] = field(default_factory=list, repr=False)
+    part_names: dict[int, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    seconds: float = 0.0
+    solid: SolidEstimate | None = field(default=None, repr=False)
+    create_mesh: Callable[[], Shape] | None = field(default=None, repr=False)
+    length_unit: str | None = None
     compute_measurements: Callable[[], Measurements] | None = field(default=None, repr=False)
     compute_landmarks: Callable[[], dict[str, Landmark]] = field(default=dict, repr=False)
     compute_checks: Callable[[Shape], dict[str, int]] | None = field(default=None, repr=False)
@@ -126,6 +164,8 @@ class Result:
         """The closed surface, built on first use. Its `vertex_attributes` hold the fields."""
         import trimesh
 
+        from shapefill.io.colors import extract_colors
+
         shape = self.mesh_shape
         return trimesh.Trimesh(
             shape.points,
@@ -136,6 +176,7 @@ class Result:
         )
 
     def get_shape(self, as_mesh: bool) -> Shape:
+        """Return the closed mesh if `as_mesh`, and otherwise `shape`."""
         return self.mesh_shape if as_mesh else self.shape
 
     def query_sdf(self, points: Any) -> Array:
@@ -165,31 +206,24 @@ class Result:
 
     def summary(self, as_mesh: bool = False) -> dict[str, Any]:
         """Return the figures that `--json` prints for `get_shape(as_mesh)`."""
-        shape, rotation = self.get_shape(as_mesh), get_rotation(self.pose)
-        fields, points = shape.fields, shape.points
-        local = (points[fields["inlier"] > 0] if "inlier" in fields else points) @ rotation
-        low, high = local.min(axis=0), local.max(axis=0)
-        box = {"center": rotation @ (low + high) / 2, "rotation": rotation, "extents": high - low}
+        shape = self.get_shape(as_mesh)
         summary = {
             "prior": self.prior,
             "pose": self.pose.tolist(),
             "fit": round(self.fit, 4),
             "seconds": round(self.seconds, 3),
-            "points": len(points),
-            "observed": int(fields["observed"].sum()),
+            "points": len(shape.points),
+            "observed": int(shape.fields["observed"].sum()),
             "skipped": self.scan.skipped,
             "notes": self.notes,
-            "oriented_box": {name: values.tolist() for name, values in box.items()},
+            "oriented_box": compute_oriented_box(shape, get_rotation(self.pose)),
             "primitive": self.primitive,
         }
         if self.measurements:
             summary |= {"measurements": self.measurements, "length_unit": self.length_unit}
         if shape.faces is not None and self.compute_checks:
             summary["checks"] = self.compute_checks(shape)
-        if shape.faces is not None:  # centering keeps the precision at map coordinates
-            corners = (points - points.mean(axis=0, dtype=float))[shape.faces]
-            summary["volume"] = float(np.vdot(compute_area_normals(corners), corners[:, 0]) / 3)
-        return summary
+        return summary if shape.faces is None else summary | {"volume": compute_volume(shape)}
 
     def save(self, path: str | Path, overwrite: bool = False, mesh: bool = False) -> None:
         """Write the best estimate to `path`, whose suffix selects the format.
@@ -200,3 +234,21 @@ class Result:
             validate_mesh_format(Path(path))
         as_mesh = mesh or get_format(Path(path), writing=True).result_is_mesh
         write_shape(self.get_shape(as_mesh), Path(path), overwrite)
+
+
+def compute_oriented_box(shape: Shape, rotation: Array) -> dict[str, Any]:
+    """Return the box around the inliers of `shape`, whose axes are the columns of `rotation`."""
+    points = shape.points[shape.fields["inlier"] > 0] if "inlier" in shape.fields else shape.points
+    local = points @ rotation
+    low, high = local.min(axis=0), local.max(axis=0)
+    return {
+        "center": (rotation @ (low + high) / 2).tolist(),
+        "rotation": rotation.tolist(),
+        "extents": (high - low).tolist(),
+    }
+
+
+def compute_volume(mesh: Shape) -> float:
+    """Return the volume of a closed mesh. Centering it keeps the precision at map coordinates."""
+    corners = (mesh.points - mesh.points.mean(axis=0, dtype=float))[mesh.faces]
+    return float(np.vdot(compute_area_normals(corners), corners[:, 0]) / 3)
