@@ -5,6 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from threadpoolctl import threadpool_limits
+
 from shapefill.completion.options import Options
 from shapefill.completion.preprocessing import preprocess_scan
 from shapefill.completion.result import Result
@@ -43,9 +45,11 @@ def complete(scan: Any, prior: Prior | str | Path | None = None, **keywords: Any
     options = Options(**keywords)
     requested_prior = None if prior is None else load_prior(prior)
     validate_options(options, requested_prior)
-    shape = load_scan(scan, options.label)
-    preprocessed = preprocess_scan(shape, options, is_single_object=is_closed_solid(shape))
-    prior = select_prior(preprocessed, requested_prior)
-    completion = create_backend(prior).complete_scan(preprocessed)
-    result = build_result(refine_completion(completion, preprocessed), preprocessed, prior.name)
+    # The default's matrices are small: a second thread gains nothing, and stalls on a busy core.
+    with threadpool_limits(1 if options.method == "auto" else None, "blas"):
+        shape = load_scan(scan, options.label)
+        preprocessed = preprocess_scan(shape, options, is_single_object=is_closed_solid(shape))
+        prior = select_prior(preprocessed, requested_prior)
+        completion = create_backend(prior).complete_scan(preprocessed)
+        result = build_result(refine_completion(completion, preprocessed), preprocessed, prior.name)
     return replace(result, seconds=time.perf_counter() - start_time)

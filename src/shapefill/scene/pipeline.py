@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
+from threadpoolctl import threadpool_limits
 
 from shapefill.completion.options import Options
 from shapefill.completion.preprocessing import PreprocessedScan, preprocess_scan
@@ -114,6 +115,7 @@ def complete_scene(
     return replace(scene, frame=first_frame, run=run, seconds=time.perf_counter() - start_time)
 
 
+@threadpool_limits.wrap(1, "blas")  # as in `complete`
 def complete_layout(layout: Layout, prior: Prior, options: Options) -> Scene:
     select_device(options.device)  # fails once, not for each object
     backend, spec = registry.create_backend(prior), registry.get_spec(prior.kind)
