@@ -46,7 +46,7 @@ def build_field(
         return add_missing_parts(impose_oriented_scan(field, surface), surface)
 
     # The section at `CONTACT_HEIGHT` is extruded down through the plane.
-    (i, j, k), (x, y, z) = np.indices(field.shape, sparse=True), plane.normal
+    (i, j, k), (x, y, z) = np.ix_(*map(np.arange, field.shape)), plane.normal
     heights = (x * i + y * j - plane.offset).astype(np.float32) + (z * k).astype(np.float32)
     band = (heights < CONTACT_HEIGHT) & (heights > -2)
     above = np.argwhere(band) + (CONTACT_HEIGHT - heights[band])[:, None] * plane.normal
