@@ -103,9 +103,8 @@ def score_parts(completion: Shape, truth: Shape) -> dict[int, dict[str, float]]:
         part_points = points[is_assigned if is_assigned.any() else nearest_indices[is_in_part]]
         part_scores = score_completion(part_points, true_points[is_in_part], PART_PROTOCOL)
         if labels is not None:
-            part_scores["level"] = float(
-                np.mean(labels[rows[nearest_indices[is_in_part]]] == label)
-            )
+            nearest_rows = rows[nearest_indices[is_in_part]]
+            part_scores["level"] = float((labels[nearest_rows] == label).mean())
         scores[int(label)] = part_scores
     return scores
 

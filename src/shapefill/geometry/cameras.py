@@ -45,7 +45,8 @@ class Camera:
 
     def project_points(self, points: Points) -> Array:
         """Return the (n, 2) pixels of (n, 3) `points`; NaN for those that it cannot see."""
-        slopes = points[:, :2] / np.where(points[:, 2:] > 0, points[:, 2:], np.nan)
+        depths = points[:, 2:]
+        slopes = points[:, :2] / np.where(depths > 0, depths, np.nan)
         if self.distortion is not None:
             radii, _, ratios = self.radial_table
             ratios = np.interp(np.hypot(*slopes.T), radii, ratios, right=np.nan)

@@ -16,7 +16,7 @@ def compute_quadric_error(points: Points) -> float:
     centered = points - points.mean(axis=0)
     radius = np.sqrt(centered.var(axis=0).sum())
     homogeneous = np.column_stack([centered / radius, np.ones(len(points))])
-    terms = np.column_stack([homogeneous[:, i] * homogeneous[:, j] for i, j in MONOMIALS])
+    terms = homogeneous[:, MONOMIALS].prod(axis=2)
     axes = np.eye(4)[:, :3]
     gradients = np.stack(
         [homogeneous[:, [i]] * axes[j] + homogeneous[:, [j]] * axes[i] for i, j in MONOMIALS], 2

@@ -43,7 +43,8 @@ def sample_rows(rows: Array, count: int, seed: Generator | int = 0) -> Array:
 
 
 def remove_duplicates(points: Points) -> Points:
-    return points[np.sort(np.unique(points, axis=0, return_index=True)[1])]
+    order = np.lexsort(points.T)  # several times faster than np.unique on rows
+    return points[np.sort(order[np.diff(points[order], axis=0, prepend=np.nan).any(axis=1)])]
 
 
 def compute_voxel_keys(points: Points, voxel_size: float) -> Array:
@@ -89,7 +90,8 @@ def downsample_jointly(first: Points, second: Points, count: int) -> tuple[Array
 def estimate_spacing(points: Points) -> float:
     """Return the square root of the median surface area per point of the (n, 3) `points`."""
     neighbor_count = min(8, len(points) - 1)
-    radii = KDTree(points).query(points[:: 1 + len(points) // 2000], [neighbor_count + 1])[0]
+    tree = KDTree(points, balanced_tree=False, compact_nodes=False)
+    radii = tree.query(points[:: 1 + len(points) // 2000], [neighbor_count + 1])[0]
     return float(np.median(radii) * np.sqrt(np.pi / neighbor_count))
 
 

@@ -136,7 +136,7 @@ def convert_to_label_map(shape: Shape) -> LabelMap:
     indices, margin = np.rint(coordinates).astype(int), 0 if shape.faces is None else 1
     low, high = indices.min(axis=0) - margin, indices.max(axis=0) + margin
     if shape.image:
-        low, high = np.minimum(low, 0), np.maximum(high, np.subtract(shape.image.labels.shape, 1))
+        low, high = low.clip(max=0), high.clip(np.array(shape.image.labels.shape) - 1)
     size = tuple((high - low + 1).tolist())
     validate_limit(math.prod(size), "voxels", MAX_VOXELS)
     values = shape.fields.get("label", np.ones(len(points)))

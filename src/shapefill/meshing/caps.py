@@ -91,7 +91,8 @@ def fair_patches(points: Points, faces: Array, patches: Array) -> tuple[Points, 
 
     count, is_rim = len(points), np.isin(np.arange(len(points)), patches)
     faces = faces[np.isin(faces, faces[is_rim[faces].any(axis=1)]).any(axis=1)]
-    max_length = 1.5 * np.median(np.linalg.norm(np.subtract(*points[faces.T[:2]]), axis=1))
+    lengths: Array = np.linalg.norm(points[faces[:, 0]] - points[faces[:, 1]], axis=1)
+    max_length = 1.5 * np.median(lengths)
     for _ in range(6):
         is_interior = topology.pair_half_edges(patches)[2] > 1
         points, patches = topology.split_edges(points, patches, max(max_length, 0.7), is_interior)

@@ -39,7 +39,7 @@ def resample_field(field: Array, coordinates: list[Array]) -> Array:
     """Return `field` on the product of three 1D `coordinates`, by Catmull-Rom interpolation."""
     for positions, size in zip(coordinates, field.shape, strict=True):
         taps = np.floor(positions)[:, None] + np.arange(-1, 3)
-        x = np.abs(taps - positions[:, None])
+        x = abs(taps - positions[:, None])
         weights = np.where(x < 1, (1.5 * x - 2.5) * x**2 + 1, ((2.5 - 0.5 * x) * x - 4) * x + 2)
         matrix = np.zeros((len(positions), size), np.float32)
         rows = np.arange(len(positions))[:, None]

@@ -51,7 +51,7 @@ def build_field(
     band = (heights < CONTACT_HEIGHT) & (heights > -2)
     above = np.argwhere(band) + (CONTACT_HEIGHT - heights[band])[:, None] * plane.normal
     extended = field.copy()
-    extended[band] = np.minimum(field[band], sample_field(field, above))
+    extended[band] = field[band].clip(max=sample_field(field, above))
     # A scanned surface at the plane, such as the bottom of a bowl, needs material under it.
     lifts = np.clip(MIN_HALF_THICKNESS + 0.5 - plane.compute_heights(surface.points), 0, None)
     lifted = replace(surface, points=surface.points + lifts[:, None] * plane.normal)
@@ -140,5 +140,5 @@ def add_missing_parts(field: Array, surface: ScanSurface) -> Array:
     centers = np.einsum("nk,nki->ni", weights, surface.points[neighbors])
     shell = np.linalg.norm(voxels - centers, axis=1) - MIN_HALF_THICKNESS - 0.2
     merged = field.copy()
-    merged[tuple(voxels.T)] = np.minimum(field[tuple(voxels.T)], shell)
+    merged[tuple(voxels.T)] = field[tuple(voxels.T)].clip(max=shell)
     return merged

@@ -63,9 +63,11 @@ def mask_intersecting_faces(points: Points, faces: Array, is_suspect: Array | bo
     is_creased[faces[cosines < 0.3]] = True
     is_creased = is_creased[faces].any(axis=1)
     is_suspect = is_suspect | is_creased
-    a, b, c = np.moveaxis(corners, 0, -1)
-    low = np.vstack([np.minimum(np.minimum(a, b), c), normals.T - is_suspect])
-    high = np.vstack([np.maximum(np.maximum(a, b), c), normals.T + is_suspect])
+    rows = np.moveaxis(corners, 0, -1).copy()  # so that the reductions are contiguous
+    low, high = (
+        np.r_[rows.min(0), normals.T - is_suspect],
+        np.r_[rows.max(0), normals.T + is_suspect],
+    )
     heights = np.vecdot(area_normals, normals) / (1e-30 + (high[:3] - low[:3]).max(axis=0))
     is_intersecting = heights < 1e-7 * np.ptp(points)  # in float32, such a face is a line
     for pairs in find_candidate_pairs(low, high):

@@ -37,10 +37,10 @@ def select_torch_device(name: str = "auto") -> torch.device:
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
     try:
-        torch.zeros(1, device=name).cpu()
+        (probe := torch.zeros(1, device=name)).cpu()
     except (RuntimeError, AssertionError, ImportError, TypeError) as error:
         raise InputError(f"`device` {name!r} is not available; use cpu or cuda") from error
-    return torch.device(name)
+    return probe.device  # with its index, since each thread has its own current GPU
 
 
 def get_namespace(device: Device) -> Any:

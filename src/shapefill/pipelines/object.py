@@ -5,12 +5,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from threadpoolctl import threadpool_limits
-
 from shapefill.completion.options import Options
 from shapefill.completion.preprocessing import preprocess_scan
 from shapefill.completion.result import Result
 from shapefill.meshing.repair import is_closed_solid
+from shapefill.parallel import limit_blas_threads
 from shapefill.pipelines.merging import load_scan
 from shapefill.pipelines.results import build_result
 from shapefill.pipelines.selection import select_prior, validate_options
@@ -45,8 +44,7 @@ def complete(scan: Any, prior: Prior | str | Path | None = None, **keywords: Any
     options = Options(**keywords)
     requested_prior = None if prior is None else load_prior(prior)
     validate_options(options, requested_prior)
-    # The default's matrices are small: a second thread gains nothing, and stalls on a busy core.
-    with threadpool_limits(1 if options.method == "auto" else None, "blas"):
+    with limit_blas_threads(options.method == "auto"):
         shape = load_scan(scan, options.label)
         preprocessed = preprocess_scan(shape, options, is_single_object=is_closed_solid(shape))
         prior = select_prior(preprocessed, requested_prior)

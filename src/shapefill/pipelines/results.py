@@ -127,7 +127,7 @@ def predict_interior(completion: Completion, scan: PreprocessedScan) -> SolidEst
     points = np.random.default_rng(0).permutation(points[indices])
     options = Options(up=pose[:3, 2], device=scan.options.device)
     normalized = normalize_cloud(points, Shape(points), options)
-    solid = get_general_backend().complete_clouds([normalized], options)[0].solid
+    solid = get_general_backend().complete_cloud(normalized, options).solid
     assert solid
     return solid
 

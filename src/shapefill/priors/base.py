@@ -1,13 +1,12 @@
 """The interface that every kind of prior implements."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from shapefill.completion.options import Options
 from shapefill.completion.preprocessing import NormalizedCloud, PreprocessedScan
 from shapefill.completion.result import Completion
-from shapefill.errors import InputError, NoFit, capture_failure
 from shapefill.geometry.arrays import Array
 from shapefill.geometry.shape import Shape
 from shapefill.models.training_spec import TrainingSpec
@@ -57,12 +56,6 @@ class PriorBackend(Protocol):
     def complete_scan(self, scan: PreprocessedScan) -> Completion:
         """Return the complete shape in the scan's frame and units, or raise `NoFit`."""
 
-    def complete_scans(
-        self, scans: Sequence[PreprocessedScan]
-    ) -> list[Completion | InputError | NoFit]:
-        """Complete `scans`, which share their options. An error replaces its scan's result."""
-        return [capture_failure(self.complete_scan, scan) for scan in scans]
-
     def generate_shapes(
         self, count: int, seed: int, device: str, progress: Progress
     ) -> list[Shape]:
@@ -72,10 +65,8 @@ class PriorBackend(Protocol):
 class GeneralBackend(PriorBackend, Protocol):
     """A backend that predicts a solid for any cloud, without templates."""
 
-    def complete_clouds(
-        self, clouds: Sequence[NormalizedCloud], options: Options
-    ) -> list[Completion]:
-        """Return a completion with a `solid` for each of `clouds`, in shared network batches."""
+    def complete_cloud(self, cloud: NormalizedCloud, options: Options) -> Completion:
+        """Return a completion with a `solid`."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -27,7 +27,8 @@ FREE_INDICES = {
 }
 # A solid is no thinner than meshing can represent, and stays near the prior's grid.
 BOUNDS = np.repeat([[-9, -2, -3.8, -9, -3, -4], [9, 2, 0.7, 9, -1, 1]], [3, 3, 3, 1, 1, 18], axis=1)
-MAX_STEP_COUNT, MIN_IMPROVEMENT, FINITE_STEP = 10, 2.0, 1e-3
+MAX_STEP_COUNT, FINITE_STEP = 10, 1e-3
+MIN_IMPROVEMENT = 2.0  # of a step, in the mean cost times the number of probes
 WALL_THICKNESS = 0.08  # of the grid's half side, where only one side of a wall is measured
 SUPPORT_WEIGHT, STIFFNESS = 0.1, 0.8
 MIN_CAVITY_FRACTION = 0.035  # of the points
@@ -93,6 +94,17 @@ def refine_primitive(
     return Fit(float(costs.min()), primitive)
 
 
+def refine_best_start(starts: list[Primitive], evidence: Evidence, round_count: int = 2) -> Fit:
+    """Drop the worse `starts` after each of `round_count` steps, and fully refine the best."""
+    for ratio in np.linspace(MAX_START_RATIO, 1, round_count):
+        trials = [refine_primitive(start, evidence, 1) for start in starts]
+        least_cost = min(trial.cost for trial in trials)
+        starts = [trial.primitive for trial in trials if trial.cost <= ratio * least_cost]
+        if len(starts) == 1:
+            break
+    return refine_primitive(starts[0], evidence)
+
+
 def build_box(points: Points, axes: Array) -> Primitive:
     """Return the box around most of (n, 3) `points`, on the rows of `axes`."""
     low, high = np.quantile(points @ axes.T, [0.02, 0.98], axis=0)
@@ -149,47 +161,42 @@ def fit_primitives(evidence: Evidence) -> list[Primitive]:
     points = np.vstack([evidence.prior_points, evidence.points[: len(evidence.prior_points) // 2]])
     principal, sample = np.linalg.eigh(np.cov(evidence.prior_points.T))[1].T, evidence.subsample()
     principal[0] = np.cross(principal[1], principal[2])
-    fits: list[Fit] = []
+    fits: dict[str, Fit] = {}
 
-    def select_best(starts: list[Primitive], round_count: int = 2) -> Primitive:
-        """Drop the worse `starts` after each of `round_count` steps, and fully refine the best."""
-        for ratio in np.linspace(MAX_START_RATIO, 1, round_count):
-            trials = [refine_primitive(start, sample, 1) for start in starts]
-            least_cost = min(trial.cost for trial in trials)
-            starts = [trial.primitive for trial in trials if trial.cost <= ratio * least_cost]
-            if len(starts) == 1:
-                break
-        fits.append(refine_primitive(starts[0], sample))
-        return fits[-1].primitive
-
-    def is_promising(type_name: str, simpler_fits: list[Fit]) -> bool:
-        bound = COMPLEXITIES[type_name] + MIN_COST_RATIO * min(fit.cost for fit in simpler_fits)
-        return bound < min(fit.total_cost for fit in fits)
+    def may_lower_cost(type_name: str, *simpler_types: str) -> bool:
+        bound = COMPLEXITIES[type_name] + MIN_COST_RATIO * min(fits[t].cost for t in simpler_types)
+        return bound < min(fit.total_cost for fit in fits.values())
 
     bounds = [build_box(points, axes) for axes in (np.eye(3), principal)]
-    box = prism = select_best(bounds)
+    fits["box"] = refine_best_start(bounds, sample)
+    box = fits["box"].primitive
     upright = center_on_normals(convert_primitive(bounds[0], "cylinder"), evidence)
     axis = np.linalg.eigh(evidence.normals.T @ evidence.normals)[1][:, 0]
     oblique = convert_primitive(build_box(points, build_basis(axis)), "cylinder")
     starts = [convert_primitive(box, "cylinder", shift) for shift in range(3)]
-    cylinder = select_best([upright, center_on_normals(oblique, evidence), *starts])
-    if is_promising("prism", fits[:1]):
-        prism = select_best([convert_primitive(box, "prism", shift) for shift in range(3)])
-    if is_promising("revolution", fits[1:2]):
-        starts = [convert_primitive(start, "revolution") for start in (cylinder, upright)]
-        revolution = select_best([*(fit_profile(start, points) for start in starts), starts[0]])
-        cup = convert_primitive(upright, "vessel")
-        bowl, vessel = fit_profile(cup, points), convert_primitive(revolution, "vessel")
-        depths = np.minimum(*(fit.compute_sdf(evidence.points, True) for fit in (bowl, vessel)))
+    starts = [upright, center_on_normals(oblique, evidence), *starts]
+    fits["cylinder"] = refine_best_start(starts, sample)
+    if may_lower_cost("prism", "box"):
+        starts = [convert_primitive(box, "prism", shift) for shift in range(3)]
+        fits["prism"] = refine_best_start(starts, sample)
+    if may_lower_cost("revolution", "cylinder"):
+        starts = [convert_primitive(p, "revolution") for p in (fits["cylinder"].primitive, upright)]
+        starts = [*(fit_profile(start, points) for start in starts), starts[0]]
+        fits["revolution"] = refine_best_start(starts, sample)
+        cup, vessel = (
+            convert_primitive(p, "vessel") for p in (upright, fits["revolution"].primitive)
+        )
+        bowl = fit_profile(cup, points)
+        depths = np.minimum(*(start.compute_sdf(evidence.points, True) for start in (bowl, vessel)))
         if np.mean(depths < -WALL_THICKNESS / 2) > MIN_CAVITY_FRACTION:
-            vessel = select_best([cup, bowl, vessel, flip_primitive(vessel)], 3)
-            if not shows_cavity(vessel, evidence):
-                fits.pop()
-    if is_promising("loft", fits):
+            fit = refine_best_start([cup, bowl, vessel, flip_primitive(vessel)], sample, 3)
+            fits |= {"vessel": fit} if shows_cavity(fit.primitive, evidence) else {}
+    if may_lower_cost("loft", *fits):
+        prism = fits.get("prism", fits["box"]).primitive
         long_axis = 2 - int(box.parameters[HALF_SIZES].argmax())
         starts = [convert_primitive(prism, "loft"), convert_primitive(box, "loft", long_axis)]
-        select_best([fit_profile(start, points) for start in starts])
-    return [fit.primitive for fit in fits]
+        fits["loft"] = refine_best_start([fit_profile(start, points) for start in starts], sample)
+    return [fit.primitive for fit in fits.values()]
 
 
 def shows_cavity(vessel: Primitive, evidence: Evidence) -> bool:

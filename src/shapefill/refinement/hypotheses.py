@@ -67,7 +67,7 @@ def refine_completion(completion: Completion, scan: PreprocessedScan) -> Complet
     occlusion = float(np.mean(~is_silhouette)) if len(is_silhouette) else 0
     # The prior is least reliable behind an occluder.
     complexity = FREE_COMPLEXITY + MASK_COMPLEXITY * (1 + 2 * occlusion) * (len(is_silhouette) > 0)
-    least_cost, best = select_hypothesis(Hypothesis(None, sdf, complexity), sdf, evidence)
+    least_cost, best = select_hypothesis(sdf, complexity, evidence)
     if best.primitive and (plane := scan.support_plane):
         plane = plane.transform(np.linalg.inv(solid.pose))
         best = best._replace(primitive=extend_to_support(best.primitive, evidence, plane))
@@ -85,28 +85,29 @@ def refine_completion(completion: Completion, scan: PreprocessedScan) -> Complet
 
 
 def select_hypothesis(
-    free: Hypothesis, sdf: ScalarGrid, evidence: Evidence
+    sdf: ScalarGrid, free_complexity: float, evidence: Evidence
 ) -> tuple[float, Hypothesis]:
-    """Return the least cost and its hypothesis: `free`, or a primitive with parts of its `sdf`."""
+    """Return the least cost and its hypothesis: `sdf` itself, or a primitive with parts of it."""
     tangents = evidence.rays.find_tangents(partial(sample_grid, sdf))
 
     def score_primitive(primitive: Primitive) -> tuple[float, Hypothesis]:
         plain = Hypothesis(primitive, None, COMPLEXITIES[primitive.type])
         return plain.compute_cost(evidence), plain
 
-    def attach_parts(cost: float, plain: Hypothesis) -> tuple[float, Hypothesis]:
+    def score_with_parts(cost: float, plain: Hypothesis) -> tuple[float, Hypothesis]:
         """Return `plain` with its parts, whatever their complexity, if they fit the evidence."""
         hypothesis = add_parts(plain, sdf, tangents, evidence)
         total = hypothesis.compute_cost(evidence) if hypothesis.grid else cost
         is_better = total - hypothesis.complexity < cost - plain.complexity
         return (total, hypothesis) if is_better else (cost, plain)
 
+    free = Hypothesis(None, sdf, free_complexity)
     best = free.compute_cost(evidence), free
     for cost, plain in sorted(map(score_primitive, fit_primitives(evidence)), key=itemgetter(0)):
         if cost < best[0] + MAX_PART_GAIN:
-            best = min(best, attach_parts(cost, plain), key=itemgetter(0))
+            best = min(best, score_with_parts(cost, plain), key=itemgetter(0))
     if primitive := best[1].primitive:  # the search has used only a sample of the evidence
-        return attach_parts(*score_primitive(refine_primitive(primitive, evidence).primitive))
+        return score_with_parts(*score_primitive(refine_primitive(primitive, evidence).primitive))
     return best
 
 

@@ -6,12 +6,14 @@ from the templates' frame to the scan's.
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
 
 from shapefill.geometry import transforms
 from shapefill.geometry.arrays import Array, Points
+from shapefill.parallel import map_in_threads
 from shapefill.registration.icp import Correspondences, NearestGrid, run_icp
 
 GRID_RESOLUTION = 85  # cells of a nearest-neighbor grid along the templates' longest side
@@ -220,7 +222,8 @@ def refine_pose(initial_pose: Array, search: PartSearch) -> PartPoseHypothesis |
 def refine_coarse_poses(coarse: CoarsePoses, search: PartSearch) -> list[PartPoseHypothesis]:
     """Return the distinct refinements of the best coarse poses, in order of increasing error."""
     initial_poses = coarse.poses[coarse.errors <= 1.5 * coarse.errors.min(initial=np.inf)]
-    hypotheses = list(filter(None, (refine_pose(pose, search) for pose in initial_poses)))
+    _ = search.templates.fine_grid  # built once, not by each thread
+    hypotheses = list(filter(None, map_in_threads(refine_pose, initial_poses, repeat(search))))
     poses = np.array([hypothesis.pose for hypothesis in hypotheses]).reshape(-1, 4, 4)
     errors = np.array([hypothesis.error for hypothesis in hypotheses])
     min_distance = 0.07 * search.templates.length

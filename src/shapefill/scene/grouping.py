@@ -53,7 +53,8 @@ def build_surface_graph(points: Points, sensor: Array) -> tuple[SurfaceGraph, Ar
     # The hull of the rays is their Delaunay triangulation, which spans pixels without a depth.
     corners = ConvexHull(np.vstack([rays, np.eye(3), -np.eye(3)]), qhull_options="QJ").simplices
     sides = corners[(corners < len(points)).all(axis=1)][:, [0, 1, 1, 2, 2, 0]].reshape(-1, 2).T
-    sides = sides[:, np.linalg.norm(np.subtract(*points[sides]), axis=1) < 6 * PATCH_SIZE]
+    starts, ends = points[sides]
+    sides = sides[:, np.linalg.norm(starts - ends, axis=1) < 6 * PATCH_SIZE]
     return SurfaceGraph(points, normals, rays, [edges, sides], patches), voxels
 
 

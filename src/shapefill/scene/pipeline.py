@@ -2,7 +2,7 @@
 
 import time
 from dataclasses import replace
-from itertools import batched
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,11 +13,12 @@ from threadpoolctl import threadpool_limits
 from shapefill.completion.options import Options
 from shapefill.completion.preprocessing import PreprocessedScan, preprocess_scan
 from shapefill.completion.result import Completion, Result
-from shapefill.errors import InputError, NoFit
+from shapefill.errors import NoFit, capture_failure
 from shapefill.geometry.sampling import sample_rows
 from shapefill.geometry.shape import Shape
 from shapefill.io.frames import load_frames
 from shapefill.models.devices import select_device
+from shapefill.parallel import map_in_threads
 from shapefill.pipelines.results import build_object_mesh, build_result
 from shapefill.priors import registry
 from shapefill.priors.base import Prior, PriorBackend
@@ -31,7 +32,6 @@ from shapefill.scene.segmentation import parse_hints
 
 MAX_GROUND_CLEARANCE = 0.5  # of an object's height
 MIN_CATEGORY_FIT = 0.1  # most clusters of a scene are of another category, unlike a chosen scan
-BATCH_SIZE = 8  # objects
 SCENE_POINT_COUNT = 40_000  # from which the obstacles are built
 CLOUD_POINT_COUNT = 2048  # in each object's `Result.points`
 
@@ -135,15 +135,19 @@ def complete_layout(layout: Layout, prior: Prior, options: Options) -> Scene:
         merged = {g[0]: [s for n in g for s in predictions.pop(n).segments] for g in groups}
         predictions |= predict_objects(merged, layout, backend, options)
 
-    meshes, may_hover = dict[int, Shape](), spec.is_general or layout.has_instance_masks
-    for label, (segments, scan, completion) in sorted(predictions.items()):
-        options.progress("meshing", len(meshes) / len(predictions))
-        completion = refine_completion(completion, scan)
-        predictions[label] = Prediction(segments, scan, completion)
-        try:
-            meshes[label] = build_resting_mesh(completion, scan, may_hover)
-        except NoFit as error:
-            layout.exclude_segments(segments, error)
+    def refine_and_mesh(key: int) -> Shape:
+        segments, scan, completion = predictions[key]
+        predictions[key] = refined = Prediction(segments, scan, refine_completion(completion, scan))
+        return build_resting_mesh(refined, spec.is_general or layout.has_instance_masks)
+
+    meshes, keys = dict[int, Shape](), sorted(predictions)
+    outcomes = map_in_threads(partial(capture_failure, refine_and_mesh), keys)
+    for key, outcome in zip(keys, outcomes, strict=True):
+        options.progress("meshing", len(meshes) / len(keys))
+        if isinstance(outcome, Shape):
+            meshes[key] = outcome
+        else:
+            layout.exclude_segments(predictions[key].segments, outcome)
 
     objects, labels = dict[int, Result](), np.zeros(len(layout.frames[0].shape.points), np.int64)
     for key, mesh in resolve_overlaps(meshes).items():
@@ -173,34 +177,32 @@ def complete_layout(layout: Layout, prior: Prior, options: Options) -> Scene:
 def predict_objects(
     objects: dict[int, list[Segment]], layout: Layout, backend: PriorBackend, options: Options
 ) -> dict[int, Prediction]:
-    """Complete `objects` in shared batches. One that fails is excluded from `layout` instead."""
+    """Complete `objects`. One that fails is excluded from `layout` instead."""
+
+    def predict_object(segments: list[Segment]) -> Prediction:
+        object_options = replace(options, progress=ignore_progress)
+        scan = preprocess_scan(layout.extract_scan(segments), object_options, True)
+        scan = replace(scan, has_only_parts=segments[0].label is None)
+        _ = scan.cloud  # raises unless the scan shows an object, whatever the prior
+        completion = backend.complete_scan(scan)
+        if completion.fit < MIN_CATEGORY_FIT and not options.force:
+            raise NoFit(f"its fit to the prior is only {completion.fit:.2f}")
+        return Prediction(segments, scan, completion)
+
     predictions: dict[int, Prediction] = {}
-    object_options = replace(options, progress=ignore_progress)
-    for batch in batched(objects.items(), BATCH_SIZE, strict=False):
+    outcomes = map_in_threads(partial(capture_failure, predict_object), objects.values())
+    for label, outcome in zip(objects, outcomes, strict=True):
         options.progress("completing objects", len(predictions) / len(objects))
-        scans = {}
-        for label, segments in batch:
-            try:
-                scan = preprocess_scan(layout.extract_scan(segments), object_options, True)
-                scans[label] = replace(scan, has_only_parts=segments[0].label is None)
-                _ = scans[label].cloud  # raises here, before the scan joins a batch
-            except (InputError, NoFit) as error:
-                scans.pop(label, None)
-                layout.exclude_segments(segments, error)
-        outcomes = backend.complete_scans(list(scans.values()))
-        for (label, scan), outcome in zip(scans.items(), outcomes, strict=True):
-            if not isinstance(outcome, Completion):
-                layout.exclude_segments(objects[label], outcome)
-            elif outcome.fit < MIN_CATEGORY_FIT and not options.force:
-                reason = f"its fit to the prior is only {outcome.fit:.2f}"
-                layout.exclude_segments(objects[label], reason)
-            else:
-                predictions[label] = Prediction(objects[label], scan, outcome)
+        if isinstance(outcome, Prediction):
+            predictions[label] = outcome
+        else:
+            layout.exclude_segments(objects[label], outcome)
     return predictions
 
 
-def build_resting_mesh(completion: Completion, scan: PreprocessedScan, may_hover: bool) -> Shape:
+def build_resting_mesh(prediction: Prediction, may_hover: bool) -> Shape:
     """Return the object's mesh, stable on its support plane, or raise NoFit."""
+    _, scan, completion = prediction
     mesh, plane = build_object_mesh(completion, scan), scan.support_plane
     if plane is None or completion.part_names:
         return mesh

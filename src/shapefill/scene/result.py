@@ -1,7 +1,7 @@
 """A completed scene."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -110,7 +110,7 @@ class Scene:
         """Return the contents of scene.json, without the list of files."""
         objects = []
         for label, result in self.objects.items():
-            figures = result.summary(as_mesh=True)
+            figures = replace(result, compute_checks=None).summary(as_mesh=True)
             entry = {"label": label, "file": f"object-{label}.ply"}
             objects.append(entry | {key: figures[key] for key in OBJECT_KEYS})
         plane = self.support_plane

@@ -32,8 +32,8 @@ def mask_isolated(points: Points) -> Array:
     A point is compared with its own neighbors, as in the local outlier factor (Breunig et al.
     2000), so a sparsely sampled part such as a thin leg is kept.
     """
-    radius = estimate_radius(points)
-    distances, neighbors = KDTree(points).query(points, min(NEIGHBOR_COUNT + 1, len(points)))
+    radius, tree = estimate_radius(points), KDTree(points, balanced_tree=False)
+    distances, neighbors = tree.query(points, min(NEIGHBOR_COUNT + 1, len(points)))
     k_distances = distances[:, -1]
     median_distance = float(np.median(k_distances))
     expected = np.maximum(np.median(k_distances[neighbors[:, 1:]], axis=1), median_distance)

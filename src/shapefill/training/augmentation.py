@@ -33,7 +33,8 @@ def splice_clouds(base: Points, top: Points, slice_index: int) -> Points:
     lower, extents = base.min(axis=0), np.ptp(base, axis=0)
     height = lower[2] + extents[2] * (slice_index + 0.5) / SLICE_COUNT
     top = lower + normalize_to_unit_box(top) * extents
-    return np.concatenate([base[base[:, 2] < height], top[top[:, 2] >= height]])
+    is_below, is_above = base[:, 2] < height, top[:, 2] >= height
+    return np.concatenate([base[is_below], top[is_above]])
 
 
 def warp_cloud(cloud: Points, rng: Generator) -> Points:

@@ -10,7 +10,7 @@ from shapefill.completion.preprocessing import normalize_cloud
 from shapefill.geometry.shape import Shape
 from shapefill.priors.volume.inference import occupancy
 from shapefill.priors.volume.inference.frames import MIRRORS, UP_ROTATIONS, find_dominant_axes
-from shapefill.priors.volume.inference.posterior import infer_means, permute_grid
+from shapefill.priors.volume.inference.posterior import infer_mean, permute_grid
 from shapefill.priors.volume.inference.viewpoint import estimate_sensor
 from shapefill.priors.volume.model.denoiser import VolumeDenoiser
 from shapefill.priors.volume.model.encoding import build_voxel_centers
@@ -53,7 +53,7 @@ def test_large_network_runs_once_at_full_size_in_an_upright_frame(
 
     monkeypatch.setattr(occupancy, "run_network", record_sizes)
     points = sample_box_view()
-    ((_, mean),) = infer_means(network, [normalize_cloud(points, Shape(points), Options(up=up))])
+    _, mean = infer_mean(network, normalize_cloud(points, Shape(points), Options(up=up)))
     assert sizes == [32] * (2 + hypothesis_count) + [64]
     assert mean.probability.shape == mean.quantile.shape == (64, 64, 64)
     assert mean.frame.is_fitted and mean.frame.is_upright

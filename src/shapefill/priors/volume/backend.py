@@ -1,6 +1,5 @@
 """The `PriorBackend` of the kind `volume`."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,7 +7,6 @@ import numpy as np
 from shapefill.completion.options import Options
 from shapefill.completion.preprocessing import NormalizedCloud, PreprocessedScan
 from shapefill.completion.result import Completion
-from shapefill.errors import InputError, NoFit
 from shapefill.geometry.shape import Shape
 from shapefill.meshing.pipeline import extract_solid_surface
 from shapefill.priors.base import PriorBackend
@@ -16,7 +14,7 @@ from shapefill.priors.networks import get_network
 from shapefill.priors.volume.config import VolumePrior
 from shapefill.priors.volume.inference.completion import build_completion, build_solid
 from shapefill.priors.volume.inference.frames import GridFrame
-from shapefill.priors.volume.inference.posterior import infer_means, sample_occupancy
+from shapefill.priors.volume.inference.posterior import infer_mean, sample_occupancy
 from shapefill.priors.volume.model.denoiser import VolumeDenoiser
 from shapefill.progress import Progress
 
@@ -31,30 +29,19 @@ class VolumeBackend(PriorBackend):
         return None
 
     def complete_scan(self, scan: PreprocessedScan) -> Completion:
-        return self.complete_clouds([scan.cloud], scan.options)[0]
+        return self.complete_cloud(scan.cloud, scan.options)
 
-    def complete_scans(
-        self, scans: Sequence[PreprocessedScan]
-    ) -> list[Completion | InputError | NoFit]:
-        clouds = [scan.cloud for scan in scans]
-        return [*self.complete_clouds(clouds, scans[0].options)] if scans else []
-
-    def complete_clouds(
-        self, clouds: Sequence[NormalizedCloud], options: Options
-    ) -> list[Completion]:
-        """Return the posterior mean of each of `clouds` as a solid, with the requested samples."""
+    def complete_cloud(self, cloud: NormalizedCloud, options: Options) -> Completion:
+        """Return the posterior mean of `cloud` as a solid, with the requested samples."""
         prior, rng = self.prior, np.random.default_rng(options.seed)
         network = get_network(prior, VolumeDenoiser, options.device)
         options.progress("completing", 0.2)
-        completions = []
-        for cloud, mean in infer_means(network, clouds):
-            samples = []
-            for index in range(options.samples):
-                options.progress("sampling", index / options.samples)
-                probability = sample_occupancy(network, cloud, mean.frame, mean.probability, rng)
-                samples.append(build_completion(prior, cloud, mean, probability, []))
-            completions.append(build_completion(prior, cloud, mean, mean.probability, samples))
-        return completions
+        (cloud, mean), samples = infer_mean(network, cloud), []
+        for index in range(options.samples):
+            options.progress("sampling", index / options.samples)
+            probability = sample_occupancy(network, cloud, mean.frame, mean.probability, rng)
+            samples.append(build_completion(prior, cloud, mean, probability, []))
+        return build_completion(prior, cloud, mean, mean.probability, samples)
 
     def generate_shapes(
         self, count: int, seed: int, device: str, progress: Progress

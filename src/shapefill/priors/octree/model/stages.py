@@ -19,6 +19,7 @@ from shapefill.geometry.shape import Shape
 from shapefill.geometry.surfaces import ScalarGrid, extract_labeled_mesh
 from shapefill.geometry.transforms import MIRROR
 from shapefill.models.devices import autocast, to_device, to_numpy
+from shapefill.parallel import map_in_threads
 from shapefill.priors.octree.model import denoisers, samplers
 from shapefill.priors.octree.model.box import LATENT_DEPTH, Box
 from shapefill.priors.octree.model.denoisers import LOGIT_GAIN, Conditioning
@@ -77,10 +78,10 @@ def predict_coarse_shape(
     pair_index: int = 0,
 ) -> CoarseShape:
     """Return the posterior mean, averaged over one pair of shifted and mirrored scans."""
-    box, has_head, shapes = networks.box, networks.has_quantile_head, []
-    for index, shift in enumerate(ENSEMBLE_SHIFTS[pair_index]):
-        flip_axes = [1] if is_symmetric and index else []
-        shifted = scan + np.multiply(shift, box.get_cell_size(LATENT_DEPTH))
+    box, has_head = networks.box, networks.has_quantile_head
+
+    def predict_member(shift: tuple[int, int, int], flip_axes: list[int]) -> CoarseShape:
+        shifted = scan + box.get_cell_size(LATENT_DEPTH) * np.array(shift)
         augmented = shifted * MIRROR if flip_axes else shifted
         conditioning = networks.encode_scan(augmented, part_mask)
         logits = networks.predict_logits(np.zeros((1, *box.sides)), 1, conditioning)
@@ -88,7 +89,11 @@ def predict_coarse_shape(
         occupancy = group_children(restore_grid(ungroup_children(logits.occupancy[0])))
         parts = restore_grid(compute_part_probabilities(logits.parts[0]))
         log_quantile = restore_grid(ungroup_children(logits.log_quantile[0])) if has_head else None
-        shapes.append(CoarseShape(occupancy, parts, log_quantile))
+        return CoarseShape(occupancy, parts, log_quantile)
+
+    shapes = [
+        *map_in_threads(predict_member, ENSEMBLE_SHIFTS[pair_index], ([], [1] * is_symmetric))
+    ]
     parts = np.mean([shape.part_probabilities for shape in shapes], axis=0)
     return replace(average_coarse_shapes(*shapes), part_probabilities=parts)
 
@@ -148,7 +153,7 @@ def split_sdf(networks: OctreeNetworks, coarse: CoarseShape, sdf: Array) -> Part
             zoom = ndimage.zoom(np.eye(side), (1, factor), order=1, mode="nearest", grid_mode=True)
             margin = np.tensordot(margin, zoom.astype(margin.dtype), (0, 0))
         window = tuple(slice(factor * a, factor * b) for a, b in zip(low, high, strict=True))
-        values = box.truncation * np.maximum(sdf[window], margin)
+        values = box.truncation * sdf[window].clip(margin)
         origin = grid.origin + factor * grid.spacing * low
         part_sdfs[networks.labels[part_index]] = ScalarGrid(values, origin, grid.spacing)
     return part_sdfs

@@ -1,7 +1,5 @@
 """Calls of the network on scans. Only the network runs on its device; the rest is NumPy."""
 
-from collections.abc import Sequence
-from itertools import batched
 from typing import NamedTuple
 
 import numpy as np
@@ -23,7 +21,6 @@ from shapefill.priors.volume.model.encoding import (
 )
 
 MAX_SCAN_POINTS = 20_000
-MAX_BATCH_VOXELS = 8 * 32**3  # larger batches are no faster on a CPU
 
 
 class Occupancy(NamedTuple):
@@ -98,22 +95,14 @@ def run_network(network: VolumeDenoiser, *inputs: Array) -> Prediction:
     return Prediction(*map(to_numpy, outputs))
 
 
-def predict_means(
-    network: VolumeDenoiser,
-    clouds: Sequence[NormalizedCloud],
-    frames: Sequence[GridFrame],
-    grid_size: int,
-) -> list[Occupancy]:
-    """Return the posterior mean of each of `clouds` in its frame, in shared batches."""
-    batch_size, predictions = max(MAX_BATCH_VOXELS // grid_size**3, 1), list[Occupancy]()
-    for batch in batched(zip(clouds, frames, strict=True), batch_size, strict=False):
-        encoded = [encode_cloud(network, cloud, frame, grid_size) for cloud, frame in batch]
-        features, flags = map(np.concatenate, zip(*encoded, strict=True))
-        noisy, sigma = np.zeros_like(features[..., 0]), np.zeros(len(batch))
-        logits, log_quantile, *directions = run_network(network, features, noisy, sigma, flags)
-        arrays = expit(logits), (np.exp(log_quantile) - 0.25).clip(min=0.01), *directions
-        predictions += map(Occupancy, [frame for _, frame in batch], *arrays, strict=True)
-    return predictions
+def predict_mean(
+    network: VolumeDenoiser, cloud: NormalizedCloud, frame: GridFrame, grid_size: int | None = None
+) -> Occupancy:
+    """Return the posterior mean in `frame`, by default on the network's framing grid."""
+    features, flags = encode_cloud(network, cloud, frame, grid_size or network.framing_grid_size)
+    outputs = run_network(network, features, 0 * features[..., 0], np.zeros(1), flags)
+    logits, log_quantile, *directions = (output[0] for output in outputs)
+    return Occupancy(frame, expit(logits), (np.exp(log_quantile) - 0.25).clip(0.01), *directions)
 
 
 def create_denoiser(

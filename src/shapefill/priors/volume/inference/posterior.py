@@ -1,7 +1,7 @@
 """The posterior mean of a scan's occupancy, and samples from the posterior."""
 
-from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from numpy.random import Generator
@@ -18,6 +18,7 @@ from shapefill.geometry.transforms import (
     transform_points,
 )
 from shapefill.geometry.views import sample_image
+from shapefill.parallel import map_in_threads
 from shapefill.priors.volume.inference.frames import (
     MIRRORS,
     UP_ROTATIONS,
@@ -25,7 +26,7 @@ from shapefill.priors.volume.inference.frames import (
     build_initial_frame,
     fit_frame,
 )
-from shapefill.priors.volume.inference.occupancy import Occupancy, create_denoiser, predict_means
+from shapefill.priors.volume.inference.occupancy import Occupancy, create_denoiser, predict_mean
 from shapefill.priors.volume.inference.viewpoint import estimate_sensor
 from shapefill.priors.volume.model.denoiser import VolumeDenoiser, get_sigma_scale
 
@@ -37,38 +38,32 @@ PROBE_DEPTH = 0.4  # RMS radii
 SAMPLE_STEPS, MAX_SIGMA, MIN_SIGMA = 8, 100.0, 2.0
 
 
-def infer_means(
-    network: VolumeDenoiser, clouds: Sequence[NormalizedCloud]
-) -> list[tuple[NormalizedCloud, Occupancy]]:
-    """Return each cloud with the hints that conditioned it, and its posterior mean.
+def infer_mean(
+    network: VolumeDenoiser, cloud: NormalizedCloud
+) -> tuple[NormalizedCloud, Occupancy]:
+    """Return `cloud` with the hints that conditioned it, and its posterior mean.
 
     The first pass runs on a grid around the scan. Each later pass runs on the axes and the box of
     the previous prediction.
     """
-    size = network.framing_grid_size
-    clouds = [drop_distant_support(cloud) for cloud in clouds]
-    if not network.has_view_inputs:
-        clouds = [replace(cloud, support_plane=None) for cloud in clouds]
-    frames = [build_initial_frame(c.points, c.hints, c.support_plane) for c in clouds]
-    means = predict_means(network, clouds, frames, size)
-    means = predict_means(network, clouds, list(map(refit_frame, clouds, means, strict=True)), size)
-    clouds = list(map(add_estimated_sensor, clouds, means, strict=True))
-    frames = list(map(refit_frame, clouds, means, strict=True))
-    for index, pair in enumerate(zip(clouds, frames, strict=True)):
-        clouds[index], frames[index] = drop_wall_hints(network, *pair)
+    has_support = network.has_view_inputs and is_near_support(cloud)
+    cloud = cloud if has_support else replace(cloud, support_plane=None)
+    frame = build_initial_frame(cloud.points, cloud.hints, cloud.support_plane)
+    for _ in range(2):
+        mean = predict_mean(network, cloud, frame)
+        frame = refit_frame(cloud, mean)
+    cloud, frame = drop_wall_hints(network, add_estimated_sensor(cloud, mean), frame)
     if not network.has_two_grids:
-        return [(c, predict_ensemble(network, c, f)) for c, f in zip(clouds, frames, strict=True)]
-    frames = [
-        frame if frame.is_upright else refit_frame(cloud, predict_ensemble(network, cloud, frame))
-        for cloud, frame in zip(clouds, frames, strict=True)
-    ]
-    return list(zip(clouds, predict_means(network, clouds, frames, network.grid_size), strict=True))
+        return cloud, predict_ensemble(network, cloud, frame)
+    if not frame.is_upright:
+        frame = refit_frame(cloud, predict_ensemble(network, cloud, frame))
+    return cloud, predict_mean(network, cloud, frame, network.grid_size)
 
 
-def drop_distant_support(cloud: NormalizedCloud) -> NormalizedCloud:
-    """Return `cloud` without its plane, if a mask shows that the object ends well above it."""
+def is_near_support(cloud: NormalizedCloud) -> bool:
+    """Return False if `cloud` has no plane, or a mask shows that the object ends well above it."""
     if (plane := cloud.support_plane) is None:
-        return cloud
+        return False
     heights = plane.compute_heights(cloud.points)
     is_lowest = heights <= np.quantile(heights, 0.1)
     probes = cloud.points[is_lowest & (heights > 2 * PROBE_DEPTH)] - PROBE_DEPTH * plane.normal
@@ -79,8 +74,8 @@ def drop_distant_support(cloud: NormalizedCloud) -> NormalizedCloud:
         pixels, is_inside, clearances = view.sample_rays(probes)
         is_exposed = is_inside & (clearances * get_scale(cloud.frame) > -2 * PROBE_DEPTH)
         if np.sum(is_exposed & ~sample_image(view.mask, pixels)) > 0.5 * is_lowest.sum():
-            return replace(cloud, support_plane=None)
-    return cloud
+            return False
+    return True
 
 
 def drop_wall_hints(
@@ -95,7 +90,7 @@ def drop_wall_hints(
         return cloud, frame
     rotations = [np.eye(3), *UP_ROTATIONS[UP_ROTATIONS[:, 2, 2] == 0]]
     frames = [GridFrame(build_similarity(r) @ frame.to_grid, True, True) for r in rotations]
-    members = predict_means(network, [unhinted] * len(frames), frames, network.framing_grid_size)
+    members = map_in_threads(partial(predict_mean, network, unhinted), frames)
     scores = [member.expected_iou for member in members]
     if scores[0] > max(scores[1:]) + MIN_FLOOR_GAIN:
         return cloud, frame
@@ -127,7 +122,7 @@ def predict_ensemble(
     pairs = list(zip(symmetries, SHIFTS * frame.is_upright, strict=False))
     motions = [build_similarity(m, 1.0, m @ s * 2 / network.framing_grid_size) for m, s in pairs]
     frames = [GridFrame(motion @ frame.to_grid, True, True) for motion in motions]
-    members = predict_means(network, [cloud] * len(frames), frames, network.framing_grid_size)
+    members = list(map_in_threads(partial(predict_mean, network, cloud), frames))
     scores = np.array([member.expected_iou for member in members]) * (not frame.is_upright)
     weights, best = softmax(scores / UP_TEMPERATURE).astype(np.float32), int(scores.argmax())
     grids = []
