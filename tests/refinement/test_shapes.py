@@ -58,3 +58,15 @@ def test_example_mug_is_round_and_hollow_with_an_open_handle():
     assert result.primitive["wall_thickness"] == pytest.approx(0.006, abs=0.002)
     assert result.mesh.euler_number == 0  # the handle is the only loop
     assert result.mesh.volume == pytest.approx(MUG.volume, rel=0.2)
+
+
+@pytest.mark.parametrize(("azimuth", "elevation"), [(-50, 35), (-70, 45)])
+def test_cloud_of_a_desk_is_not_replaced_by_a_solid_box(azimuth, elevation):
+    top = [(-0.1, -0.055, 0.09), (0.1, 0.055, 0.11)]
+    sides = [[(x, -0.055, 0), (x + 0.006, 0.055, 0.1)] for x in (-0.1, 0.094)]
+    desk = trimesh.boolean.union([trimesh.creation.box(bounds=box) for box in (top, *sides)])
+    pose = build_pose(azimuth, elevation, desk.bounds.mean(axis=0))
+    depths, labels = render_objects([desk], pose)
+    points = shapefill.from_depth(depths, MATRIX, mask=labels, camera_to_world=pose).points
+    result = shapefill.complete(points, "general", up="z")
+    assert result.mesh.volume < 0.5 * desk.convex_hull.volume

@@ -26,6 +26,7 @@ from shapefill.refinement.warping import warp_solid
 FREE_COMPLEXITY, MASK_COMPLEXITY = 0.65, 0.47
 MASKED_UNCERTAINTY_FACTOR = 0.5  # of a primitive, over that of the prediction
 PART_COMPLEXITY = 2.0  # of parts that keep the whole prediction
+VOLUME_WEIGHT = 4.0  # of the violations inside a primitive
 MAX_PART_GAIN = 0.8  # by which parts can lower the cost of a primitive
 MIN_PART_HEIGHT, PART_RADIUS = 1.5, 4  # voxels
 MAX_EXACT_NOISE = 0.05  # voxels; meshing follows every point of a scan with less
@@ -47,13 +48,20 @@ class Hypothesis(NamedTuple):
 
     def compute_cost(self, evidence: Evidence) -> float:
         tangents = evidence.rays.find_tangents(partial(self.compute_sdf, is_filled=True))
-        probes, surface = build_probes(evidence, tangents), evidence.prior_points
+        probes, surface, cost = build_probes(evidence, tangents), evidence.prior_points, 0.0
         if self.primitive:
             surface = self.primitive.sample_surfaces(self.primitive.parameters[None])[0]
+        if self.primitive and not len(tangents):
+            # Without a silhouette, a box matches a desk's points, but not the space under it.
+            grid = evidence.violations
+            is_inside = self.primitive.compute_sdf(grid.list_centers()) < grid.spacing / 2
+            weights = VOLUME_WEIGHT * is_inside / max(is_inside.sum(), 1)
+            cost = float(compute_cost(grid.values.ravel(), weights))
         distances = [self.compute_sdf(probes.points, is_filled) for is_filled in (False, True)]
         violations = sample_grid(evidence.violations, surface)
         residuals = np.r_[probes.compute_residuals(*distances), violations]
-        return self.complexity + float(compute_cost(residuals, probes.extend_weights(len(surface))))
+        cost += float(compute_cost(residuals, probes.extend_weights(len(surface))))
+        return self.complexity + cost
 
 
 def refine_completion(completion: Completion, scan: PreprocessedScan) -> Completion:
