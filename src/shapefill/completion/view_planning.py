@@ -10,8 +10,9 @@ from shapefill.errors import InputError
 from shapefill.geometry import transforms
 from shapefill.geometry.arrays import Array, Points
 from shapefill.geometry.planes import Plane
+from shapefill.geometry.sampling import sample_triangles
 from shapefill.geometry.shape import Shape
-from shapefill.geometry.triangles import compute_area_normals
+from shapefill.geometry.triangles import compute_area_normals, normalize_vectors
 from shapefill.geometry.views import View
 
 type Suggestion = tuple[Array, float]
@@ -35,11 +36,8 @@ def suggest_views(
         return []
     corners = np.concatenate([mesh.points[mesh.faces] for mesh in meshes], dtype=float)
     uncertainty = np.vstack([mesh.fields["uncertainty"][mesh.faces] for mesh in meshes]).mean(1)
-    vectors = compute_area_normals(corners)
-    areas, rng = np.linalg.norm(vectors, axis=1), np.random.default_rng(0)
-    faces = rng.choice(len(areas), SAMPLE_COUNT, p=areas / areas.sum())
-    points = np.einsum("nk,nki->ni", rng.dirichlet(np.ones(3), SAMPLE_COUNT), corners[faces])
-    normals = vectors[faces] / areas[faces, None]
+    points, faces = sample_triangles(corners, SAMPLE_COUNT, np.random.default_rng(0))
+    normals = normalize_vectors(compute_area_normals(corners[faces]))
     weights = (uncertainty[faces] / (uncertainty[faces].sum() or 1)).astype(np.float32)
     if poses is None:
         poses = build_candidates(points, views, plane)

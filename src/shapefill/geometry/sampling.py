@@ -6,6 +6,7 @@ from scipy.spatial import KDTree
 
 from shapefill.geometry.arrays import Array, Points
 from shapefill.geometry.shape import Shape
+from shapefill.geometry.triangles import compute_area_normals
 
 
 def upsample_points(points: Points, count: int, rng: Generator) -> Points:
@@ -22,14 +23,24 @@ def sample_surface(shape: Shape, count: int, seed: Generator | int) -> tuple[Poi
 
     Returns the (k, 3) points and, for each, the index of a nearby row of `shape.points`.
     """
+    rng = np.random.default_rng(seed)
     if shape.faces is not None and len(shape.faces):
-        import trimesh
-
-        mesh = trimesh.Trimesh(shape.points, shape.faces, process=False)
-        points, face_indices = trimesh.sample.sample_surface(mesh, count, seed=seed)[:2]
-        return np.asarray(points), shape.faces[face_indices, 0]
-    indices = sample_indices(len(shape.points), count, np.random.default_rng(seed))
+        points, face_indices = sample_triangles(shape.points[shape.faces].astype(float), count, rng)
+        return points, shape.faces[face_indices, 0]
+    indices = sample_indices(len(shape.points), count, rng)
     return shape.points[indices], indices
+
+
+def sample_triangles(corners: Array, count: int, rng: Generator) -> tuple[Points, Array]:
+    """Return `count` points, uniform by area on (m, 3, 3) triangles, and each one's triangle.
+
+    trimesh can do this, but its import takes a tenth of a whole command.
+    """
+    cumulative_areas = np.linalg.norm(compute_area_normals(corners), axis=1).cumsum()
+    indices = np.searchsorted(cumulative_areas, rng.random(count) * cumulative_areas[-1])
+    weights, origins = rng.random((count, 2, 1)), corners[indices, :1]
+    weights = abs(weights - (weights.sum(axis=1, keepdims=True) > 1))  # folds the parallelogram
+    return origins[:, 0] + (weights * (corners[indices, 1:] - origins)).sum(axis=1), indices
 
 
 def sample_indices(total: int, count: int, rng: Generator) -> Array:

@@ -1,6 +1,7 @@
 """The report as a PNG figure of the scan and its completion, from an orthographic rasterizer."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 from importlib.resources import files
 from io import BytesIO
@@ -104,13 +105,14 @@ def build_view_rotation(direction: Array) -> Array:
 
 def render_layers(layers: list[Layer], transform: Array, size: int) -> Array:
     """Return a (size, size, 4) RGBA image of the square [-1, 1]², after the (4, 4) `transform`."""
-    z_buffer = np.full(size * size, FAR_PLANE)
-    image = np.zeros((size * size, 4))
+    z_buffer = np.full(size * size, FAR_PLANE, np.float32)
+    image = np.zeros((size * size, 4), np.float32)
     for layer in layers:
         points = transforms.transform_points(transform, layer.points)
         colors = next(iter(layer.colors.values()))
         if layer.faces is not None:
-            draw_fragments(z_buffer, image, *sample_fragments(points, layer.faces, colors, size))
+            for fragments in sample_fragments(points, layer.faces, colors, size):
+                draw_fragments(z_buffer, image, fragments[:, :3], fragments[:, 3:])
             continue
         radius, pixel_size = layer.point_radius * float(transforms.get_scale(transform)), 2 / size
         extent = int(radius / pixel_size)
@@ -131,32 +133,30 @@ def render_layers(layers: list[Layer], transform: Array, size: int) -> Array:
 def draw_fragments(z_buffer: Array, image: Array, points: Points, colors: Array) -> None:
     """Draw one pixel for each point that passes the depth test."""
     size = math.isqrt(len(z_buffer))
-    column, row = np.floor((points[:, :2] * [1, -1] + 1) * size / 2).astype(int).T
+    x, y, z = points.T.astype(np.float32, order="C")  # ufunc.at is slow on mixed dtypes
+    column, row = (np.floor((axis + 1) * (size / 2)).astype(int) for axis in (x, -y))
     indices = np.flatnonzero((row >= 0) & (row < size) & (column >= 0) & (column < size))
-    pixels, z = (row * size + column)[indices], points[indices, 2]
+    pixels, z = (row * size + column)[indices], z[indices]
     np.maximum.at(z_buffer, pixels, z)
     is_visible = z == z_buffer[pixels]
     image[pixels[is_visible], :3], image[pixels[is_visible], 3] = colors[indices[is_visible]], 1
 
 
-def sample_fragments(
-    points: Points, faces: Array, colors: Array, size: int
-) -> tuple[Points, Array]:
-    """Return the positions and shaded colors of several samples per pixel of the front faces."""
+def sample_fragments(points: Points, faces: Array, colors: Array, size: int) -> Iterator[Array]:
+    """Yield (k, 6) positions and shaded colors, several for each pixel of the front faces."""
     triangles = points[faces]
     normals = compute_vertex_normals(points, faces)
     attributes = np.hstack([points, colors * compute_shading(normals)[:, None]]).astype(np.float32)
     is_front = compute_area_normals(triangles)[:, 2] > 0
     longest_edges = np.linalg.norm(triangles - np.roll(triangles, 1, axis=1), axis=2).max(axis=1)
     subdivisions = np.ceil(longest_edges * size * 0.6).clip(1, size).astype(int)
-    batches = [attributes]
+    yield attributes
     for count in np.unique(subdivisions[is_front]):
         first, second = np.triu_indices(count + 1)
         barycentric = np.stack([first, second - first, count - second], axis=1) / count
         corners = attributes[faces[is_front & (subdivisions == count)]]
-        batches.append((barycentric.astype(np.float32) @ corners).reshape(-1, 6))
-    fragments = np.concatenate(batches)
-    return fragments[:, :3], fragments[:, 3:]
+        for batch in np.array_split(corners, 1 + len(corners) * len(first) // 100_000):
+            yield (barycentric.astype(np.float32) @ batch).reshape(-1, 6)
 
 
 def compute_shading(normals: Array) -> Array:

@@ -13,6 +13,7 @@ from shapefill.geometry.shape import Shape, Texture
 from shapefill.geometry.transforms import compute_unit_frame, transform_points
 from shapefill.io.colors import extract_colors
 from shapefill.io.textures import merge_scene
+from shapefill.report.tables import format_measurements, format_statistics
 from shapefill.scene.result import Scene
 
 MAX_LAYER_POINTS = 60_000
@@ -21,7 +22,6 @@ MEASUREMENTS_CAPTION = "Predicted measurements, with 90% intervals"
 MAX_CLUTTER_DISTANCE = 1.7  # from the view's center, in radii of the completion
 UNKNOWN_UNIT = "the scan's units"
 MEDICAL_DISCLAIMER = "shapefill is not a medical device. Do not use it for diagnosis or treatment."
-MILLIMETERS_PER_UNIT = {"mm": 1, "cm": 10, "m": 1000}
 SCAN_COLOR = (0.42, 0.48, 0.56)
 CLUTTER_COLOR = (0.86, 0.83, 0.76)
 SOURCE_COLORS = np.array([(0.95, 0.62, 0.25), (0.72, 0.76, 0.82)])  # generated, and scanned
@@ -209,48 +209,3 @@ def get_uncertainty_colors(fractions: Array) -> Array:
 
 def parse_colors(hexadecimal: str) -> Array:
     return np.frombuffer(bytes.fromhex(hexadecimal), np.uint8).reshape(-1, 3) / 255
-
-
-def format_measurements(result: Result) -> list[list[str]]:
-    """Return a header and a row for each part, in mm and ml if the scan's unit is known."""
-    parts, scale = result.measurements, MILLIMETERS_PER_UNIT.get(result.length_unit or "")
-    levels = [k if v.get("is_scanned", True) else f"{k}, not scanned" for k, v in parts.items()]
-    columns = [["Part", *levels]]
-    names = (name for entries in parts.values() for name in entries if name != "is_scanned")
-    for name in dict.fromkeys(names):
-        unit, factor = "", 1.0
-        if scale:
-            unit, factor = (", ml", scale**3 / 1000) if name == "volume" else (", mm", scale)
-        cells = [name.replace("_", " ").capitalize() + unit]
-        for entry in (entries.get(name) for entries in parts.values()):
-            numbers = factor * np.r_[entry["value"], entry["interval"]] if entry else ()
-            template = "{:.0f} ({:.0f}\u2013{:.0f})" if scale else "{:.3g} ({:.3g}\u2013{:.3g})"
-            cells.append(template.format(*numbers) if entry else "")
-        columns.append(cells)
-    return [list(row) for row in zip(*columns, strict=True)] if parts else []
-
-
-def format_statistics(result: Result, as_mesh: bool) -> dict[str, str]:
-    """Return the counts, the size along the scan's axes and, for a mesh, its volume and checks."""
-    shape, summary = result.get_shape(as_mesh), result.summary(as_mesh)
-    clutter_count = int((~result.inlier).sum())
-    extents = np.ptp(shape.points if as_mesh else shape.points[result.inlier], axis=0)
-    uncertainty = shape.fields["uncertainty"][shape.fields["observed"] == 0]
-    unit = f" {result.length_unit}" if result.length_unit else ""
-    statistics = {
-        "Prior": result.prior,
-        "Fit": f"{result.fit:.0%}",
-        "Scan points": f"{len(result.scan.points):,}",
-        "Generated points": f"{len(uncertainty):,}",
-        "Clutter points": f"{clutter_count:,}" if clutter_count else "",
-        "Median uncertainty": f"{np.median(uncertainty):.3g}{unit}" if len(uncertainty) else "",
-        "Rows skipped": f"{result.scan.skipped:,}" if result.scan.skipped else "",
-        "Seconds": f"{result.seconds:.2f}",
-        "Size in X, Y, Z": " × ".join(f"{extent:.4g}" for extent in extents) + (unit or " "),
-    }
-    if "volume" in summary:
-        statistics["Volume"] = f"{summary['volume']:.4g}" + (f"{unit}³" if unit else " ")
-    for key, value in summary.get("checks", {}).items():
-        name = key.removeprefix("is_").replace("_", " ").capitalize()
-        statistics[name] = ("no", "yes")[value] if isinstance(value, bool) else f"{value:,}"
-    return {name: value for name, value in statistics.items() if value}
