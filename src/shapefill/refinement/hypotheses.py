@@ -18,7 +18,7 @@ from shapefill.geometry.primitives import CENTER, HALF_SIZES, Primitive
 from shapefill.geometry.surfaces import ScalarGrid
 from shapefill.meshing.fields import erode_solid, round_to_voxels, sample_grid
 from shapefill.refinement.cost import COMPLEXITIES, build_probes, compute_cost
-from shapefill.refinement.evidence import Evidence, collect_evidence
+from shapefill.refinement.evidence import MAX_DEVIATION, Evidence, collect_evidence
 from shapefill.refinement.fitting import fit_primitives, refine_primitive
 from shapefill.refinement.warping import warp_solid
 
@@ -26,7 +26,7 @@ from shapefill.refinement.warping import warp_solid
 FREE_COMPLEXITY, MASK_COMPLEXITY = 0.65, 0.47
 MASKED_UNCERTAINTY_FACTOR = 0.5  # of a primitive, over that of the prediction
 PART_COMPLEXITY = 2.0  # of parts that keep the whole prediction
-VOLUME_WEIGHT = 4.0  # of the violations inside a primitive
+MAX_EXCESS = 0.15  # of a primitive's volume, far outside the prediction
 MAX_PART_GAIN = 0.8  # by which parts can lower the cost of a primitive
 MIN_PART_HEIGHT, PART_RADIUS = 1.5, 4  # voxels
 MAX_EXACT_NOISE = 0.05  # voxels; meshing follows every point of a scan with less
@@ -48,20 +48,13 @@ class Hypothesis(NamedTuple):
 
     def compute_cost(self, evidence: Evidence) -> float:
         tangents = evidence.rays.find_tangents(partial(self.compute_sdf, is_filled=True))
-        probes, surface, cost = build_probes(evidence, tangents), evidence.prior_points, 0.0
+        probes, surface = build_probes(evidence, tangents), evidence.prior_points
         if self.primitive:
             surface = self.primitive.sample_surfaces(self.primitive.parameters[None])[0]
-        if self.primitive and not len(tangents):
-            # Without a silhouette, a box matches a desk's points, but not the space under it.
-            grid = evidence.violations
-            is_inside = self.primitive.compute_sdf(grid.list_centers()) < grid.spacing / 2
-            weights = VOLUME_WEIGHT * is_inside / max(is_inside.sum(), 1)
-            cost = float(compute_cost(grid.values.ravel(), weights))
         distances = [self.compute_sdf(probes.points, is_filled) for is_filled in (False, True)]
         violations = sample_grid(evidence.violations, surface)
         residuals = np.r_[probes.compute_residuals(*distances), violations]
-        cost += float(compute_cost(residuals, probes.extend_weights(len(surface))))
-        return self.complexity + cost
+        return self.complexity + float(compute_cost(residuals, probes.extend_weights(len(surface))))
 
 
 def refine_completion(completion: Completion, scan: PreprocessedScan) -> Completion:
@@ -109,9 +102,16 @@ def select_hypothesis(
         is_better = total - hypothesis.complexity < cost - plain.complexity
         return (total, hypothesis) if is_better else (cost, plain)
 
+    def is_near_prediction(primitive: Primitive) -> bool:
+        """A box matches the points of a desk, but fills the space that is predicted under it."""
+        heights = sdf.values.ravel()[primitive.compute_sdf(sdf.list_centers()) < sdf.spacing / 2]
+        return bool(np.sum(heights > MAX_DEVIATION * sdf.spacing) <= MAX_EXCESS * len(heights))
+
     free = Hypothesis(None, sdf, free_complexity)
+    # Silhouettes, where there are any, bound a primitive better than the prediction does.
+    primitives = [p for p in fit_primitives(evidence) if len(tangents) or is_near_prediction(p)]
     best = free.compute_cost(evidence), free
-    for cost, plain in sorted(map(score_primitive, fit_primitives(evidence)), key=itemgetter(0)):
+    for cost, plain in sorted(map(score_primitive, primitives), key=itemgetter(0)):
         if cost < best[0] + MAX_PART_GAIN:
             best = min(best, score_with_parts(cost, plain), key=itemgetter(0))
     if primitive := best[1].primitive:  # the search has used only a sample of the evidence
