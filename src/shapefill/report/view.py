@@ -18,7 +18,9 @@ from shapefill.scene.result import Scene
 
 MAX_LAYER_POINTS = 60_000
 VIEW_AZIMUTH, VIEW_ELEVATION = np.radians([20, 30])  # from a scene's sensor, and from its floor
-MEASUREMENTS_CAPTION = "Predicted measurements, with 90% intervals"
+MEASUREMENTS_CAPTION = (
+    "Predicted measurements, with 90% intervals from simulated sweeps; on a real one, too narrow"
+)
 MAX_CLUTTER_DISTANCE = 1.7  # from the view's center, in radii of the completion
 UNKNOWN_UNIT = "the scan's units"
 MEDICAL_DISCLAIMER = "shapefill is not a medical device. Do not use it for diagnosis or treatment."

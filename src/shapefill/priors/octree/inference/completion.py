@@ -92,8 +92,8 @@ def build_completion(mesh: Shape, inference: Inference, registration: Registrati
     is_observed = mask_near_points(mesh.points, local_scan, OBSERVED_DISTANCE * cell_size)
     errors = inference.uncertainty.predict_errors(mesh.points, metadata.calibration.weights)
     if metadata.is_spine:
-        vagueness = inference.scored_pose.rejection_scores["vagueness"]
-        errors *= anatomy.compute_widening(vagueness / metadata.calibration.limits["vagueness"])
+        distance = inference.scored_pose.rejection_scores["distance"]
+        errors *= anatomy.compute_widening(distance / metadata.calibration.limits["distance"])
     fields: dict[str, Array] = {
         "observed": is_observed.astype(np.uint8),
         "uncertainty": (errors * get_scale(pose)).astype(np.float32),

@@ -23,7 +23,7 @@ MAX_SINGLE_LEVEL_FRACTION = 1 / 3  # of the templates' length
 MIN_SCANNED_FRACTION = 0.12  # of the echoes on the level that has the most
 # Of a whole level: to the scanned levels' median if it is scanned, and otherwise to its neighbor.
 MIN_SCANNED_VOLUME_RATIO, MIN_UNSCANNED_VOLUME_RATIO = 0.5, 0.8
-WIDENING_ONSET, WIDENING_EXPONENT = 0.67, 1.0  # from benchmarks/fitting/spine_intervals.py
+WIDENING_ONSET, WIDENING_EXPONENT = 0.6, 1.3  # from benchmarks/fitting/spine_intervals.py
 
 # Lengths are fractions of the templates' length, which is about 170 mm.
 # The standard deviations, along its principal axes, of a sweep of about three levels or more.
@@ -76,12 +76,9 @@ def compute_up_margin_factor(points: Points, length: float) -> float:
     return np.inf if fraction < MAX_SINGLE_LEVEL_FRACTION else float(min(fraction, 1) ** -0.5)
 
 
-def compute_widening(relative_vagueness: float) -> float:
-    """Return the factor on the uncertainty, from the occupancy variance over the prior's limit.
-
-    An atypical scan leaves the network undecided even beside the echoes, and has larger errors.
-    """
-    return max(relative_vagueness / WIDENING_ONSET, 1) ** WIDENING_EXPONENT
+def compute_widening(relative_error: float) -> float:
+    """Return the factor on the uncertainty, from the registration error over the prior's limit."""
+    return max(relative_error / WIDENING_ONSET, 1) ** WIDENING_EXPONENT
 
 
 def find_scanned_levels(mesh: Shape, points: Points) -> list[int]:

@@ -23,14 +23,14 @@ from shapefill.morphometry.vertebra import (
 # In mean uncertainties: a measurement's log half-width times `Vertebra.size`, and a landmark's
 # radius. From benchmarks/fitting/spine_intervals.py.
 INTERVAL_SCALES = {
-    "volume": 2.29,
-    "body_height": 1.52,
-    "body_width": 1.66,
-    "canal_width": 2.3,
-    "body center": 1.88,
-    "spinous tip": 2.61,
-    "facet joint": 1.9,
-    "interlaminar window": 2.44,
+    "volume": 2.28,
+    "body_height": 1.67,
+    "body_width": 1.75,
+    "canal_width": 2.12,
+    "body center": 1.9,
+    "spinous tip": 2.84,
+    "facet joint": 1.99,
+    "interlaminar window": 2.36,
 }
 
 
