@@ -21,6 +21,7 @@ from shapefill.priors.registry import list_shipped_priors
 
 MUG_SCAN = Path(__file__).resolve().parents[2] / "examples/mug-scan.ply"
 LARGE_SCAN = Path(__file__).with_name("large_scan.py")
+RATIO_CASE_COUNT = 2  # `nsds-paper` takes minutes for each
 
 
 def time_completions(experiment: Experiment) -> dict[str, list[float]]:
@@ -54,7 +55,7 @@ def measure_ratios(data: Path) -> str:
     rows = []
     for name, (experiment, method) in pairs.items():
         default, baseline = (
-            time_completions(replace(experiment, method=m, case_count=SEED_COUNT))
+            time_completions(replace(experiment, method=m, case_count=RATIO_CASE_COUNT))
             for m in ("auto", method)
         )
         ratio = f"**{sum(baseline['seconds']) / sum(default['seconds']):.1f} ×**"
