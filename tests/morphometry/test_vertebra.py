@@ -37,7 +37,8 @@ def test_landmarks_lie_on_and_between_adjacent_levels():
     assert len(positions) == 3 * 2 + 3  # none between L2 and L4
     np.testing.assert_allclose(positions["L2 body center"], [0, 0, -LEVEL_SPACING], atol=0.7)
     np.testing.assert_allclose(positions["L1 spinous tip"], SPINOUS_TIP, atol=2)
-    np.testing.assert_allclose(positions["L1-L2 interlaminar window"], [-35, 0, -11], atol=2)
+    # The center of the gap between the rings, which span x = -40 to -34 on the midline.
+    np.testing.assert_allclose(positions["L1-L2 interlaminar window"], [-37, 0, -11], atol=2)
     left, right = (positions[f"L1-L2 {side} facet joint"] for side in ("left", "right"))
     np.testing.assert_allclose(left * [1, -1, 1], right, atol=0.3)
     assert left[1] > 8 and left[2] == pytest.approx(-11, abs=1)

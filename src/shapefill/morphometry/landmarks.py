@@ -37,7 +37,7 @@ def select_arch(vertebra: Vertebra, side: int) -> Array:
 
 
 def find_lamina_edge(vertebra: Vertebra, direction: int) -> Array:
-    """Return the upper (1) or lower (-1) end of the canal's posterior wall, on the midline."""
+    """Return the upper (1) or lower (-1) edge of the lamina, near the midline."""
     anterior, left, superior = vertebra.local_surface[mask := select_arch(vertebra, 0)].T
     scores = anterior + direction * superior - 2 * abs(left)
     # A sharp maximum would slide along the sloping lamina, onto an articular process.
